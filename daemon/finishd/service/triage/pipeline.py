@@ -1,6 +1,6 @@
 """Endings in, verdicts out, in any order. The daemon, workers and offline commands all use this.
 
-    submit -> Locator (threads) -> Readers (processes) -> Model (threads) -> take
+    submit -> Locator (threads) -> Pool (processes) -> Model (threads) -> take
 
 Each step has its own queue, and an ending skips the steps that it does not need.
 """
@@ -11,8 +11,9 @@ import os
 import threading
 import time
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from datetime import tzinfo
 from functools import partial
 from pathlib import Path
@@ -23,11 +24,11 @@ from msgspec.structs import replace
 
 from finishd.config.load import files_loaded, find_config
 from finishd.config.settings import Config
+from finishd.files.pool import Pool, Task, Unanswered
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Ending, Scheduler
-from finishd.model.verdict import Cause, JobVerdict
+from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
 from finishd.service.triage.locate import Located, Locator, request_for_output
-from finishd.service.triage.pool import Readers, Task
 from finishd.service.triage.wire import Request, Setup
 from finishd.store.database import FILE_NAME
 from finishd.triage.facts import Fact, combine, fact_of, needs_model
@@ -44,10 +45,15 @@ WINDOW = 4000
 SHARE = 50
 """More endings of one group than this are a flood, which others need not wait for."""
 
+_READER = "finishd.service.triage.reader"
 _RECENT_S = 600
 _MOST_AT_MODEL = 10_000
-_NOT_UNDERSTOOD = Fact(
-    Cause.UNKNOWN, "finishd could not make sense of the job's record.", "See finishd's own log."
+_NOT_UNDERSTOOD = Verdict(
+    action=Action.UNKNOWN,
+    cause=Cause.UNKNOWN,
+    summary="finishd could not make sense of the job's record.",
+    advice="See finishd's own log.",
+    decided_by=DecidedBy.NONE,
 )
 
 Token = TypeVar("Token")
@@ -76,7 +82,7 @@ class Pipeline(Generic[Token]):
         self._config = config
         self._wake = wake
         self._model = Model(config.llm, on_failure=_log_failure)
-        self._readers = Readers(_setup(config), config.triage)
+        self._readers = Pool(_READER, Reading, _setup(config), config.triage, kept_ready=1)
         if endpoint := self._model.endpoint:
             log.info("llm_in_use", base_url=endpoint.base_url, model=endpoint.model)
         self._locators: dict[_Lane, Locator[Token]] = {}
@@ -92,7 +98,7 @@ class Pipeline(Generic[Token]):
 
     @property
     def counts(self) -> Counter[str]:
-        """`verdicts`, `logs_unread`, and the counts of `Model` and `Readers`."""
+        """`verdicts`, `logs_unread`, and the counts of `Model` and `Pool`."""
         return Counter({**self._verdicts, **self._model.counts, **self._readers.counts})
 
     def submit(self, endings: Sequence[tuple[Token, Ending]]) -> None:
@@ -137,18 +143,15 @@ class Pipeline(Generic[Token]):
         for token, recorded, live, found in located:
             # HTCondor's events name no owner unless the site has asked for that.
             ending = replace(recorded, user=live.user) if live and not recorded.user else recorded
-            try:
-                task = self._task(_Case(token, ending, fact_of(ending, live)), found, zone)
-            except Exception:
-                # Such as a time at the edge of the calendar. It must cost only this verdict.
-                log.exception("ending_not_understood", attempt_id=ending.attempt_id)
-                self._conclude(_Case(token, ending, _NOT_UNDERSTOOD), Reading())
-            else:
-                tasks += [task] if task else []
+            with self._guarding(token, ending):
+                if task := self._task(_Case(token, ending, fact_of(ending, live)), found, zone):
+                    tasks.append(task)
         if tasks:
             self._readers.submit(tasks)
 
-    def _task(self, case: _Case[Token], found: Request | Reading, zone: tzinfo) -> Task | None:
+    def _task(
+        self, case: _Case[Token], found: Request | Reading, zone: tzinfo
+    ) -> Task[Reading] | None:
         """None if there is nothing for a reader to do, in which case the verdict is given."""
         _, ending, fact = case
         if not fact.reads_log:
@@ -166,14 +169,23 @@ class Pipeline(Generic[Token]):
             wants_excerpt=self._model.enabled and not fact.firm and fact.cause is Cause.UNKNOWN,
         )
         problem = found.problem if isinstance(found, Reading) else None
-        return Task(group_of(ending), request, partial(self._on_read, case, problem))
+        on_read = partial(self._on_read, case, request, problem)
+        return Task(*group_of(ending), request.files, request, on_read)
 
-    def _on_read(self, case: _Case[Token], problem: str | None, reading: Reading) -> None:
-        if problem:
-            reading = replace(reading, problem=problem)
-        if reading.verdict is None or not needs_model(case.ending, case.fact, reading):
-            self._conclude(case, reading)
-            return
+    def _on_read(
+        self, case: _Case[Token], asked: Request, problem: str | None, reply: Reading | Unanswered
+    ) -> None:
+        with self._guarding(case.token, case.ending):
+            if isinstance(reply, Unanswered):
+                reply = Reading.unread(", ".join(asked.files), reply.reason)
+            reading = replace(reply, problem=problem) if problem else reply
+            if reading.verdict and needs_model(case.ending, case.fact, reading):
+                self._ask_model(case, reading)
+            else:
+                self._conclude(case, reading)
+
+    def _ask_model(self, case: _Case[Token], reading: Reading) -> None:
+        assert reading.verdict is not None
         asked = self._model.submit(reading.excerpt, reading.verdict.fingerprint)
         self._at_model.add(asked)
         asked.add_done_callback(partial(self._on_judged, case, replace(reading, excerpt=())))
@@ -182,14 +194,26 @@ class Pipeline(Generic[Token]):
     def _on_judged(self, case: _Case[Token], reading: Reading, asked: Future[Judgement]) -> None:
         self._at_model.discard(asked)
         assert reading.verdict is not None
-        verdict = with_judgement(reading.verdict, asked.result())
-        self._conclude(case, replace(reading, verdict=verdict))
+        with self._guarding(case.token, case.ending):
+            verdict = with_judgement(reading.verdict, asked.result())
+            self._conclude(case, replace(reading, verdict=verdict))
+
+    @contextmanager
+    def _guarding(self, token: Token, ending: Ending) -> Iterator[None]:
+        """An error, as from a time at the edge of the calendar, costs this verdict its cause."""
+        try:
+            yield
+        except Exception:
+            log.exception("ending_not_understood", attempt_id=ending.attempt_id)
+            self._give(token, ending, _NOT_UNDERSTOOD)
 
     def _conclude(self, case: _Case[Token], reading: Reading) -> None:
         if reading.problem and reading.verdict is None:
             self._verdicts["logs_unread"] += 1
-        verdict = combine(case.ending, case.fact, reading)
-        self._judged.append((case.token, JobVerdict.of(case.ending, verdict)))
+        self._give(case.token, case.ending, combine(case.ending, case.fact, reading))
+
+    def _give(self, token: Token, ending: Ending, verdict: Verdict) -> None:
+        self._judged.append((token, JobVerdict.of(ending, verdict)))
         if not self._wake.is_set():
             self._wake.set()
 
@@ -198,7 +222,7 @@ def _log_failure(reason: str) -> None:
     log.warning("llm_failed", reason=reason)
 
 
-def group_of(ending: Ending) -> Hashable:
+def group_of(ending: Ending) -> tuple[str | None, str | None]:
     """Endings that share their turn: one user's array, or all of that user's other jobs."""
     array, separator, _ = ending.job_id.replace("[", "_").partition("_")
     return ending.user, array if separator else None

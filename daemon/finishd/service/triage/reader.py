@@ -1,23 +1,18 @@
 """A reader process: it opens logs as their owners, and puts them to the rules."""
 
 import contextlib
-import fcntl
 import io
 import os
-import signal
-import socket
-import sys
-import time
 
-import msgspec
 from msgspec.structs import replace
 
 from finishd.errors import InputError
+from finishd.files.child import serve
 from finishd.follow.pattern import Pattern
 from finishd.model.verdict import Verdict
 from finishd.service.triage.access import Opener, known_account
 from finishd.service.triage.kernel import created_at
-from finishd.service.triage.wire import Batch, Request, Setup
+from finishd.service.triage.wire import Request, Setup
 from finishd.triage.analysis import Attempt, Limits, Log, Scanner, analyze
 from finishd.triage.reading import OVERWRITTEN, Reading
 from finishd.triage.rules import Role
@@ -107,39 +102,5 @@ def _is_overwritten(log: Log, request: Request) -> bool:
     return born_at is None or born_at <= request.written_by
 
 
-def _die_with_parent(lifeline: int) -> None:
-    """The kernel sends SIGIO when the pipe's other end closes, and that ends even a hung read.
-
-    PR_SET_PDEATHSIG would not do: each change of user clears it.
-    """
-    signal.signal(signal.SIGIO, signal.SIG_DFL)
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def main() -> None:
-    # systemd signals every process of the service, and a job must not get the blame for that.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
-    _die_with_parent(int(sys.argv[1]))
-    # A storm of logs must not take the processor from the scheduler, or from finish events.
-    os.nice(5)
-    # Else /proc/self/cwd would lead past folders that a job's owner may not enter.
-    os.chdir("/")
-    pool = socket.socket(fileno=sys.stdin.fileno())
-    with contextlib.suppress(ConnectionError), pool.makefile("rb") as lines:
-        if not (first := lines.readline()).endswith(b"\n"):
-            return
-        reader = _Reader(msgspec.json.decode(first, type=Setup))
-        pool.sendall(b"null\n")
-        for line in lines:
-            batch = msgspec.json.decode(line, type=Batch)
-            for request in batch.requests:
-                pool.sendall(msgspec.json.encode(reader.read(request)) + b"\n")
-                if time.monotonic() > batch.until:
-                    break
-            pool.sendall(b"null\n")
-
-
 if __name__ == "__main__":
-    main()
+    serve(Setup, Request, lambda setup: _Reader(setup).read)

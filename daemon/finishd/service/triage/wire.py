@@ -1,8 +1,4 @@
-"""What the pool sends to a reader process, one JSON line each.
-
-The process answers `Setup` with null, and a `Batch` with a `Reading` for each request that it got
-to, then null.
-"""
+"""What triage sends to its reader processes, which answer each `Request` with a `Reading`."""
 
 from datetime import datetime
 
@@ -39,10 +35,3 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     started_at: datetime | None = None
     nodes: tuple[str, ...] = ()
     wants_excerpt: bool = False
-
-
-class Batch(msgspec.Struct, frozen=True):
-    """No request but the first is begun after `until`, a time of the host's monotonic clock."""
-
-    requests: list[Request]
-    until: float

@@ -1,4 +1,4 @@
-"""A small pool of reader processes, in which a hung file holds up only its own job."""
+"""A small pool of reader processes, in which a hung file holds up only its own user."""
 
 import os
 import socket
@@ -6,16 +6,16 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 import structlog
 
 from finishd.config.triage import TriageConfig
-from finishd.service.triage.wire import Batch, Request, Setup
-from finishd.triage.reading import Reading
+from finishd.files.child import Batch
+from finishd.files.turns import Turns
 
 log = structlog.get_logger()
 
@@ -24,37 +24,47 @@ _BATCH_S = 0.1
 # A read that takes this long no longer counts as the pool's: another process takes its place.
 _SLOW_S = 0.5
 _MOST_SLOW = 8
-_MOST_SLOW_OF_A_GROUP = 4
-# After this many hung reads in a row, a group's waiting logs are taken to hang as well.
+_MOST_SLOW_OF_A_USER = 4
+# After this many hung reads in a row, a user's waiting logs are taken to hang as well.
 _HANGS_TO_GIVE_UP = 8
 _START_S = 120
 _IDLE_S = 60
 _TRIES = 2
 
-_REPLY: msgspec.json.Decoder[Reading | None] = msgspec.json.Decoder(Reading | None)
+Reply = TypeVar("Reply", bound=msgspec.Struct)
 
 
-class Task(NamedTuple):
-    """Groups take turns. `done` is called once, on a thread of the pool."""
+class Unanswered(NamedTuple):
+    """Why a file was not read, as a clause."""
 
+    reason: str
+
+
+class Task(NamedTuple, Generic[Reply]):
+    """Users take turns, and then their groups. `done` is called once, on a thread of the pool."""
+
+    user: Hashable
     group: Hashable
-    request: Request
-    done: Callable[[Reading], None]
+    files: Sequence[str]
+    """For our own log."""
+    request: msgspec.Struct
+    done: Callable[[Reply | Unanswered], None]
     tries: int = 0
 
 
-class _Process:
+class _Process(Generic[Reply]):
     """A reader process. Its methods raise OSError when it has died, or TimeoutError."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, module: str, reply_type: type[Reply], setup: msgspec.Struct) -> None:
         self.setup = setup
+        self._replies: msgspec.json.Decoder[Reply | None] = msgspec.json.Decoder(reply_type | None)
         self._socket, theirs = socket.socketpair()
         self._lines: deque[bytes] = deque()
         self._partial = b""
         their_end, self._lifeline = os.pipe()
         try:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "finishd.service.triage.reader", str(their_end)],
+                [sys.executable, "-P", "-m", module, str(their_end)],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 pass_fds=[their_end],
@@ -68,19 +78,19 @@ class _Process:
             theirs.close()
             os.close(their_end)
 
-    def send(self, message: Setup | Batch) -> None:
+    def send(self, message: msgspec.Struct) -> None:
         self._socket.settimeout(_START_S)
         self._socket.sendall(msgspec.json.encode(message) + b"\n")
 
-    def receive(self, timeout_s: float) -> Reading | None:
-        """The next reading; None says that the process awaits a batch."""
+    def receive(self, timeout_s: float) -> Reply | None:
+        """The next reply; None says that the process awaits a batch."""
         while not self._lines:
             self._socket.settimeout(max(timeout_s, 0.001))
             if not (chunk := self._socket.recv(2**18)):
                 raise ConnectionError("the reader process ended")
             *whole, self._partial = (self._partial + chunk).split(b"\n")
             self._lines += whole
-        return _REPLY.decode(self._lines.popleft())
+        return self._replies.decode(self._lines.popleft())
 
     def interrupt(self) -> None:
         """Make a `receive` on another thread fail now."""
@@ -96,34 +106,47 @@ class _Process:
             log.warning("reader_unkillable", pid=self._child.pid)
 
 
-class Readers:
-    """One process is kept ready. More are started while reading is what jobs wait for."""
+class Pool(Generic[Reply]):
+    """Processes that run `module`, which calls `child.serve`.
 
-    def __init__(self, setup: Setup, config: TriageConfig) -> None:
+    `kept_ready` of them wait for work. More are started while reading is what jobs wait for.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        reply_type: type[Reply],
+        setup: msgspec.Struct,
+        config: TriageConfig,
+        *,
+        kept_ready: Literal[0, 1],
+    ) -> None:
+        self._module, self._reply_type, self._kept_ready = module, reply_type, kept_ready
         self.counts = Counter(log_reads=0, log_read_timeouts=0, reader_crashes=0)
         self._setup, self._config = setup, config
         self._changed = threading.Condition()
-        self._queues: OrderedDict[Hashable, deque[Task]] = OrderedDict()
+        self._waiting: Turns[Task[Reply]] = Turns()
         self._threads: set[threading.Thread] = set()
-        self._processes: set[_Process] = set()
+        self._processes: set[_Process[Reply]] = set()
         self._slow: Counter[Hashable] = Counter()
         self._hangs: Counter[Hashable] = Counter()
         self._idle = 0
         self._busy = 0
         self._spares_kept_until = 0.0
         self._closed = False
-        with self._changed:
-            self._hire()
+        if kept_ready:
+            with self._changed:
+                self._hire()
 
-    def submit(self, tasks: Iterable[Task]) -> None:
+    def submit(self, tasks: Iterable[Task[Reply]]) -> None:
         with self._changed:
             for task in tasks:
-                self._queues.setdefault(task.group, deque()).append(task)
-            if len(self._threads) <= self._slow.total():
+                self._waiting.line(task.user, task.group).append(task)
+            if self._waiting and len(self._threads) <= self._slow.total():
                 self._hire()
             self._changed.notify_all()
 
-    def reload(self, setup: Setup, config: TriageConfig) -> None:
+    def reload(self, setup: msgspec.Struct, config: TriageConfig) -> None:
         with self._changed:
             self._config = config
             if setup != self._setup:
@@ -152,7 +175,7 @@ class Readers:
         while not self._closed and threading.current_thread() in self._threads:
             process = None
             try:
-                process = _Process(self._setup)
+                process = _Process(self._module, self._reply_type, self._setup)
                 with self._changed:
                     self._processes.add(process)
                     if self._closed:
@@ -174,16 +197,15 @@ class Readers:
                         self._processes.discard(process)
                     process.end()
 
-    def _next_batch(self, process: _Process) -> list[Task]:
+    def _next_batch(self, process: _Process[Reply]) -> list[Task[Reply]]:
         """Nothing if the process is to end: it has old rules, or the pool can do without it."""
         with self._changed:
             rested = False
             while not self._closed and process.setup is self._setup:
                 working = len(self._threads) - self._slow.total()
                 spare = working > self._config.readers
-                if (rested and working > 1) or (
-                    spare and time.monotonic() > self._spares_kept_until
-                ):
+                unneeded = rested and working > (1 if self._waiting else self._kept_ready)
+                if unneeded or (spare and time.monotonic() > self._spares_kept_until):
                     self._threads.remove(threading.current_thread())
                     break
                 may_read = self._busy - self._slow.total() < self._config.readers
@@ -195,29 +217,19 @@ class Readers:
                 self._idle -= 1
             return []
 
-    def _take(self, limit: int) -> list[Task]:
-        batch: list[Task] = []
-        turns = deque(key for key in self._queues if self._slow[key] < _MOST_SLOW_OF_A_GROUP)
-        while turns and len(batch) < limit:
-            group = turns.popleft()
-            batch.append(self._queues[group].popleft())
-            if self._queues[group]:
-                self._queues.move_to_end(group)
-                turns.append(group)
-            else:
-                del self._queues[group]
-        return batch
+    def _take(self, limit: int) -> list[Task[Reply]]:
+        return self._waiting.take(limit, lambda user: self._slow[user] < _MOST_SLOW_OF_A_USER)
 
-    def _read(self, process: _Process, batch: list[Task]) -> bool:
+    def _read(self, process: _Process[Reply], batch: list[Task[Reply]]) -> bool:
         """Whether the process is still of use."""
         left = deque(batch)
         try:
             process.send(Batch([task.request for task in batch], time.monotonic() + _BATCH_S))
-            while (reading := self._await(process, left)) is not None:
+            while (reply := self._await(process, left)) is not None:
                 task = left.popleft()
-                self._hangs.pop(task.group, None)
+                self._hangs.pop(task.user, None)
                 self.counts["log_reads"] += 1
-                task.done(reading)
+                _answer(task, reply)
         except (BrokenPipeError, ConnectionResetError):
             return False  # It died before it had read the batch, so no job is to blame.
         except OSError as error:
@@ -234,15 +246,15 @@ class Readers:
             self._put_back(left)
         return True
 
-    def _await(self, process: _Process, left: deque[Task]) -> Reading | None:
-        """The reading of `left[0]`. If that is slow, the rest of `left` goes to other readers."""
+    def _await(self, process: _Process[Reply], left: deque[Task[Reply]]) -> Reply | None:
+        """The reply to `left[0]`. If that is slow, the rest of `left` goes to other readers."""
         timeout_s = self._config.read_timeout_s
         try:
             return process.receive(min(_SLOW_S, timeout_s) if left else _START_S)
         except TimeoutError:
             if not left:
                 raise
-        slow = Counter([left[0].group])
+        slow = Counter([left[0].user])
         with self._changed:
             self._slow += slow
             # On a busy host any read may be slow, and starting a process each time makes it busier.
@@ -256,32 +268,36 @@ class Readers:
                 self._slow -= slow
                 self._changed.notify_all()
 
-    def _put_back(self, tasks: Sequence[Task]) -> None:
+    def _put_back(self, tasks: Sequence[Task[Reply]]) -> None:
         with self._changed:
             for task in reversed(tasks):
-                self._queues.setdefault(task.group, deque()).appendleft(task)
-            if tasks or (self._queues and len(self._threads) <= self._slow.total()):
+                self._waiting.line(task.user, task.group).appendleft(task)
+            if tasks or (self._waiting and len(self._threads) <= self._slow.total()):
                 self._hire()
                 self._changed.notify_all()
 
-    def _give_up(self, task: Task) -> None:
+    def _give_up(self, task: Task[Reply]) -> None:
         timeout_s = self._config.read_timeout_s
-        log.warning("log_read_timed_out", files=task.request.files, timeout_s=timeout_s)
+        log.warning("log_read_timed_out", files=task.files, timeout_s=timeout_s)
         with self._changed:
             self.counts["log_read_timeouts"] += 1
-            self._hangs[task.group] += 1
-            hopeless = self._hangs[task.group] >= _HANGS_TO_GIVE_UP
-            others = self._queues.pop(task.group, ()) if hopeless else ()
-        task.done(_unread(task, f"reading it took more than {timeout_s:g} s"))
+            self._hangs[task.user] += 1
+            hopeless = self._hangs[task.user] >= _HANGS_TO_GIVE_UP
+            others = self._waiting.take_all_of(task.user) if hopeless else []
+        _answer(task, Unanswered(f"reading it took more than {timeout_s:g} s"))
         for other in others:
-            other.done(_unread(other, "the logs of this user's other jobs hang"))
+            _answer(other, Unanswered("the logs of this user's other jobs hang"))
 
-    def _try_again(self, tasks: list[Task], reason: str) -> None:
+    def _try_again(self, tasks: list[Task[Reply]], reason: str) -> None:
         self.submit(t._replace(tries=t.tries + 1) for t in tasks if t.tries + 1 < _TRIES)
         for task in tasks:
             if task.tries + 1 >= _TRIES:
-                task.done(_unread(task, reason))
+                _answer(task, Unanswered(reason))
 
 
-def _unread(task: Task, reason: str) -> Reading:
-    return Reading.unread(", ".join(task.request.files), reason)
+def _answer(task: Task[Reply], reply: Reply | Unanswered) -> None:
+    """An error in one task's callback must not cost the rest of the batch their answers."""
+    try:
+        task.done(reply)
+    except Exception:
+        log.exception("reply_not_handled", files=task.files)

@@ -1,0 +1,1 @@
+"""Files that users control, and the processes in which they are read."""
