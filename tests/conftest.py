@@ -10,6 +10,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "real_slurm: uses a fixture named slurm or own_slurm")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`-m real_slurm` selects the tests that are worth running on each version of Slurm."""
+    for item in items:
+        if {"slurm", "own_slurm"}.intersection(item.fixturenames):
+            item.add_marker("real_slurm")
+
+
 @pytest.fixture(autouse=True)
 def _own_settings(monkeypatch, tmp_path_factory):
     """Keep the developer's config, state and model keys out of every test."""

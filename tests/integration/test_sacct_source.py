@@ -20,7 +20,7 @@ ODD_NAME = "a|b\n7|x|COMPLETED|"
 
 
 @pytest.fixture(scope="module")
-def cluster():
+def own_slurm():
     """A cluster of its own, since its slurmdbd is stopped."""
     with labs.slurm_cluster(db=True, extra="RequeueExit=99\nRequeueExitHold=98") as lab:
         # Only a user with an association gets the cluster's name in jobcomp.
@@ -30,22 +30,23 @@ def cluster():
 
 
 @pytest.fixture
-def store(tmp_path, cluster, monkeypatch):
-    monkeypatch.setenv("SLURM_CONF", cluster.env["SLURM_CONF"])
+def store(tmp_path, own_slurm, monkeypatch):
+    for name, value in own_slurm.env.items():
+        monkeypatch.setenv(name, value)
     with Store(tmp_path / "state") as opened:
         yield opened
 
 
-def submit(cluster, script, *options, user=labs.USER):
+def submit(own_slurm, script, *options, user=labs.USER):
     command = "sbatch", "--parsable", "--output=/dev/null", *options, "--wrap", script
-    return cluster.run(*command, user=user, cwd=cluster.workdir(user)).strip()
+    return own_slurm.run(*command, user=user, cwd=own_slurm.workdir(user)).strip()
 
 
-def in_jobcomp(cluster, count=0):
+def in_jobcomp(own_slurm, count=0):
     """Its endings, once it has this many."""
 
     def enough():
-        found = list(read_endings([cluster.log], zone=CONFIG.zone, on_malformed=print))
+        found = list(read_endings([own_slurm.log], zone=CONFIG.zone, on_malformed=print))
         return len(found) >= count and [found]
 
     return labs.wait_until(enough, what=f"{count} jobcomp records")[0]
@@ -81,56 +82,61 @@ def facts(ending):
     )
 
 
-def test_sacct_gives_the_ids_and_states_of_jobcomp(cluster, store):
-    count = len(in_jobcomp(cluster)) + 12
-    submit(cluster, "exit 3", "--gres=gpu:2", f"--job-name={ODD_NAME}")
-    submit(cluster, "kill -9 $$", user=labs.OTHER_USER)
-    submit(cluster, "srun false; true")
-    submit(cluster, "exit $SLURM_ARRAY_TASK_ID", "--array=0-1")
-    submit(cluster, "true", "-n1", ":", "-n1")
-    held_again = submit(cluster, "exit 98")
-    requeued = submit(cluster, "sleep 100")
-    cluster.run("scancel", submit(cluster, "true", "--hold"))
-    labs.wait_until(lambda: "RUNNING" in cluster.run("squeue", "-h", "-j", requeued, "-o", "%T"))
-    cluster.run("scontrol", "requeuehold", requeued)
+def test_sacct_gives_the_ids_and_states_of_jobcomp(own_slurm, store):
+    count = len(in_jobcomp(own_slurm)) + 12
+    submit(own_slurm, "exit 3", "--gres=gpu:2", f"--job-name={ODD_NAME}")
+    submit(own_slurm, "kill -9 $$", user=labs.OTHER_USER)
+    submit(own_slurm, "srun false; true")
+    submit(own_slurm, "exit $SLURM_ARRAY_TASK_ID", "--array=0-1")
+    submit(own_slurm, "true", "-n1", ":", "-n1")
+    held_again = submit(own_slurm, "exit 98")
+    requeued = submit(own_slurm, "sleep 100")
+    own_slurm.run("scancel", submit(own_slurm, "true", "--hold"))
+    labs.wait_until(lambda: "RUNNING" in own_slurm.run("squeue", "-h", "-j", requeued, "-o", "%T"))
+    own_slurm.run("scontrol", "requeuehold", requeued)
     for job_id in (held_again, requeued):
         labs.wait_until(
             lambda j=job_id: (
-                cluster.run("squeue", "-h", "-j", j, "-t", "PD,SE", "-o", "%t").strip()
+                own_slurm.run("squeue", "-h", "-j", j, "-t", "PD,SE", "-o", "%t").strip()
                 in ("PD", "SE", "RH")
             )
         )
-        cluster.run("scancel", job_id)
-    expected = in_jobcomp(cluster, count)
+        own_slurm.run("scancel", job_id)
+    expected = in_jobcomp(own_slurm, count)
     assert set(map(facts, poll_until(store, count))) == set(map(facts, expected))
     assert {each.cluster for each in expected} == {"lab", "default"}
     assert {"requeued", "cancelled", "failed", "completed"} == {each.state for each in expected}
 
 
-def test_a_job_in_both_is_reported_once_even_if_slurm_cut_its_record(cluster, store):
-    count = len(in_jobcomp(cluster)) + 2
-    submit(cluster, "exit 1", "--job-name", "n" * 780)
-    in_jobcomp(cluster, count - 1)
-    submit(cluster, "true")
-    from_jobcomp = in_jobcomp(cluster, count)
+def test_a_job_in_both_is_reported_once_even_if_slurm_cut_its_record(own_slurm, store):
+    count = len(in_jobcomp(own_slurm)) + 2
+    submit(own_slurm, "exit 1", "--job-name", "n" * 780)
+    in_jobcomp(own_slurm, count - 1)
+    submit(own_slurm, "true")
+    from_jobcomp = in_jobcomp(own_slurm, count)
     messages.add(store, map(finished_message, from_jobcomp))
-    last = submit(cluster, "true")
-    both = Config(slurm=SlurmConfig(sacct=True, sacct_backfill_days=0.01, logs=(str(cluster.log),)))
+    last = submit(own_slurm, "true")
+    both = Config(
+        slurm=SlurmConfig(sacct=True, sacct_backfill_days=0.01, logs=(str(own_slurm.log),))
+    )
     endings = poll_until(store, count + 1, both)
     assert [each.job_id for each in endings[count:]] == [last]
 
 
-def test_an_outage_of_slurmdbd_longer_than_the_overlap_loses_nothing(cluster, store, monkeypatch):
+def test_an_outage_of_slurmdbd_longer_than_the_overlap_loses_nothing(own_slurm, store, monkeypatch):
     monkeypatch.setattr(sacct_source, "_OVERLAP_S", 0)
-    count = len(in_jobcomp(cluster))
+    count = len(in_jobcomp(own_slurm))
     poll_until(store, count)
-    os.kill(int((cluster.folder / "pids" / "slurmdbd").read_text().split()[0]), 15)
+    os.kill(int((own_slurm.folder / "pids" / "slurmdbd").read_text().split()[0]), 15)
     source = SacctSource(store, CONFIG)
     labs.wait_until(lambda: source.step() and source.problem, what="slurmdbd to stop")
     assert not source.idle()
-    job_id = submit(cluster, "exit 5")
-    in_jobcomp(cluster, count + 1)
-    env = os.environ | {"PATH": labs.PATH, "MYSQL_UNIX_PORT": str(cluster.folder / "db" / "socket")}
+    job_id = submit(own_slurm, "exit 5")
+    in_jobcomp(own_slurm, count + 1)
+    env = os.environ | {
+        "PATH": labs.PATH,
+        "MYSQL_UNIX_PORT": str(own_slurm.folder / "db" / "socket"),
+    }
     with subprocess.Popen(["slurmdbd", "-D"], env=env, stderr=subprocess.DEVNULL) as slurmdbd:
         try:
             late = poll_until(store, count + 1)[-1]

@@ -1,9 +1,11 @@
 """Real services for tests: private, on loopback, and gone afterwards."""
 
 import contextlib
+import functools
 import os
 import pwd
 import random
+import re
 import shlex
 import shutil
 import socket
@@ -19,6 +21,9 @@ ROOT = Path(__file__).parents[2]
 LAB = ROOT / "tests" / "lab"
 SHARED = ROOT.parent / "shared"
 PATH = f"{os.environ['PATH']}:/usr/sbin"
+if suite := os.environ.get("LAB_SLURM_SUITE"):
+    # Every lab's PATH extends this one, so that a test of two schedulers finds this Slurm too.
+    PATH = f"{os.environ.get('LAB_SLURM_CACHE', '/var/cache/slurm-lab')}/{suite}/tools:{PATH}"
 # Accounts that every Debian has, so that the tests add none.
 USER, OTHER_USER = "games", "man"
 
@@ -114,6 +119,9 @@ class Cluster:
         assert not check or done.returncode == 0, f"{command}: {done.stderr}"
         return done.stdout
 
+    def which(self, program):
+        return shutil.which(program, path=self.env.get("PATH", PATH))
+
     def workdir(self, user=USER):
         """A new folder that belongs to `user`."""
         folder = Path(tempfile.mkdtemp(prefix="work-", dir=self.folder))
@@ -121,6 +129,17 @@ class Cluster:
         if os.geteuid() == 0:
             shutil.chown(folder, user)
         return folder
+
+
+class Slurm(Cluster):
+    @functools.cached_property
+    def version(self):
+        """Such as "24.11". Two of these compare as their releases do."""
+        return re.search(r"\d\d\.\d\d", self.run("sinfo", "--version"))[0]
+
+    def need(self, version, feature):
+        if self.version < version:
+            pytest.skip(f"Slurm {self.version} lacks {feature}, which came with {version}")
 
 
 @contextlib.contextmanager
@@ -134,7 +153,7 @@ def slurm_cluster(*, db=False, extra=""):
         settings = {"LAB_SLURM_PORT": str(free_port(range(5))), "LAB_SLURM_EXTRA": extra}
         env = run_lab("slurm", "up", folder, *(["--db"] if db else []), env=settings)
         try:
-            yield Cluster(folder, env, folder / "log" / "jobcomp.log")
+            yield Slurm(folder, {"PATH": PATH} | env, folder / "log" / "jobcomp.log")
         finally:
             run_lab("slurm", "down", folder)
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,7 +85,7 @@ class Site:
             (folder / "bin" / name).write_text(
                 f'#!/bin/sh\ncd {folder}\ncall="{name} $*"\n{before}\n'
                 f'echo "$(date +%s.%N) $call" >>calls\n'
-                f'{shutil.which(name)} "$@"\nstatus=$?\n{after}\nexit $status\n'
+                f'{slurm.which(name)} "$@"\nstatus=$?\n{after}\nexit $status\n'
             )
             (folder / "bin" / name).chmod(0o755)
         settings = {"mode": "enforce", **restart}
