@@ -28,8 +28,8 @@ NOTHING = "^$"
 def rights(exchange):
     """For each user: its URL's file, and what it may configure, write, read and publish.
 
-    Binding a queue takes `write` on the queue and `read` on the exchange, and finishd binds at
-    every start. No user may write to the default exchange, which would reach any queue.
+    Binding a queue takes `write` on the queue and `read` on the exchange, and finishd binds before
+    it publishes. No user may write to the default exchange, which would reach any queue.
     """
     name = re.escape(exchange)
     ours = rf"^{name}(\.(finished|verdicts|decisions|triage|dead))?$"
@@ -56,14 +56,15 @@ def topology(exchange, queues):
     quorum = {"x-queue-type": "quorum"}
     bound = [(exchange, f"{exchange}.{queue}", key) for queue in queues for key in BINDINGS[queue]]
     arguments = {f"{exchange}.{q}": {**quorum, "x-dead-letter-exchange": dead} for q in queues}
+    # By default RabbitMQ 4 deletes a message that was put back 20 times.
+    arguments[dead] = {**quorum, "x-delivery-limit": 2**31 - 1}
     return {
         "exchanges": [
             {"name": name, "type": kind, "internal": False, "arguments": {}, **lasting}
             for name, kind in ((exchange, "topic"), (dead, "fanout"))
         ],
         "queues": [
-            {"name": name, "arguments": each, **lasting}
-            for name, each in {**arguments, dead: quorum}.items()
+            {"name": name, "arguments": each, **lasting} for name, each in arguments.items()
         ],
         "bindings": [
             {

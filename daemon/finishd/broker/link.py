@@ -11,6 +11,7 @@ import structlog
 from pika.exceptions import AMQPError
 
 from finishd.broker.address import connection_parameters, describe
+from finishd.broker.topology import MissingError
 from finishd.config.amqp import AmqpConfig
 
 log = structlog.get_logger()
@@ -81,6 +82,8 @@ class Link(ABC):
 
 def explain(error: BaseException) -> str:
     """The innermost reason: pika wraps a refused connection three layers deep."""
+    if isinstance(error, MissingError):
+        return str(error)
     while True:
         inner = getattr(error, "exception", None) or next(
             iter(getattr(error, "exceptions", None) or error.args), None

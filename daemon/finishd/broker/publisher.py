@@ -1,4 +1,11 @@
-"""Publish persistent messages with pipelined confirms, and resend after a lost connection."""
+"""Publish persistent messages with pipelined confirms, and resend after a lost connection.
+
+A confirm says only that some queue took the message, and that may be a stranger's. So our own
+queues are bound again ahead of each batch, and looked for again after its confirms. If one is gone
+the broker closes the channel, and the next connection declares it and sends the batch again.
+Nothing tells of a binding that is removed under a batch, so each has a spare. All this needs no
+right but to bind and to publish.
+"""
 
 import contextlib
 import itertools
@@ -15,7 +22,7 @@ from pika.frame import Method
 from pika.spec import Basic
 
 from finishd.broker.link import Link, LinkState
-from finishd.broker.topology import LEGACY_QUEUE, Topology, declare_legacy_queue
+from finishd.broker.topology import LEGACY_QUEUE, Topology, declare_legacy_queue, spare_key
 from finishd.config.amqp import AmqpConfig
 
 log = structlog.get_logger()
@@ -23,6 +30,7 @@ log = structlog.get_logger()
 Token = TypeVar("Token")
 
 _REDECLARE_INTERVAL_S = 3
+_REBIND_EVERY_S = 5
 
 
 class Outgoing(NamedTuple, Generic[Token]):
@@ -32,6 +40,10 @@ class Outgoing(NamedTuple, Generic[Token]):
     message_id: str
     routing_key: str
     body: bytes
+
+    @property
+    def kind(self) -> str:
+        return self.routing_key.partition(".")[0]
 
 
 class Publisher(Link, Generic[Token]):
@@ -50,11 +62,14 @@ class Publisher(Link, Generic[Token]):
         self._settled: deque[tuple[Token, bool]] = deque()
         # Touched on the link's thread only.
         self._unconfirmed: dict[int, Outgoing[Token]] = {}
+        self._confirmed: list[Outgoing[Token]] = []
+        self._checking: list[Outgoing[Token]] = []
         self._returned: set[object] = set()
         self._tags = itertools.count(1)
         self._declared_at = 0.0
         self._connection: pika.SelectConnection | None = None
         self._channel: Channel | None = None
+        self._checker: Channel | None = None
         self._failure: BaseException | None = None
 
     def publish(self, messages: Iterable[Outgoing[Token]]) -> None:
@@ -62,7 +77,7 @@ class Publisher(Link, Generic[Token]):
         self._interrupt()
 
     def settled(self) -> list[tuple[Token, bool]]:
-        """Answers since the last call: true if a queue has the message, false if none took it."""
+        """Answers since the last call: true if all our queues have the message, else false."""
         return [self._settled.popleft() for _ in range(len(self._settled))]
 
     def _interrupt(self) -> None:
@@ -91,21 +106,31 @@ class Publisher(Link, Generic[Token]):
         try:
             connection.ioloop.start()
         finally:
-            self._connection = self._channel = None
+            self._connection = self._channel = self._checker = None
             connection.ioloop.close()
-            self._unsent.extendleft(reversed(self._unconfirmed.values()))
+            in_doubt = [*self._checking, *self._confirmed, *self._unconfirmed.values()]
+            self._unsent.extendleft(reversed(in_doubt))
+            self._checking, self._confirmed = [], []
             self._unconfirmed.clear()
             self._returned.clear()
         if self._failure and not self._closing.is_set():
             raise self._failure
 
     def _on_open(self, connection: pika.connection.Connection) -> None:
-        connection.channel(on_open_callback=self._on_channel)
+        connection.channel(on_open_callback=self._on_checker)
+
+    def _on_checker(self, channel: Channel) -> None:
+        """Checks have a channel of their own, since pika holds a bind back while one is open."""
+        self._checker = channel
+        channel.add_on_close_callback(lambda _, reason: self._hang_up(reason))
+        channel.connection.channel(on_open_callback=self._on_channel)
 
     def _on_channel(self, channel: Channel) -> None:
         def ready(_: object) -> None:
             self._channel = channel
             self._connected()
+            assert self._connection
+            self._connection.ioloop.call_later(_REBIND_EVERY_S, self._rebind)
             self._send()
 
         channel.add_on_close_callback(lambda _, reason: self._hang_up(reason))
@@ -118,7 +143,7 @@ class Publisher(Link, Generic[Token]):
 
     def _hang_up(self, reason: BaseException | None) -> None:
         self._failure = self._failure or reason
-        self._channel = None
+        self._channel = self._checker = None
         if self._connection and self._connection.is_open:
             self._connection.close()
 
@@ -127,12 +152,31 @@ class Publisher(Link, Generic[Token]):
         assert self._connection
         self._connection.ioloop.stop()
 
+    def _rebind(self) -> None:
+        """This also finds a queue that is deleted while there is nothing to publish."""
+        if not (self._connection and self._channel and self._channel.is_open):
+            return
+        if self.state is LinkState.UP:
+            for queue, key in self._topology.bindings(self._kinds_kept):
+                self._channel.queue_bind(queue, self._topology.exchange, key)
+                self._channel.queue_bind(queue, self._topology.exchange, spare_key(key))
+            if self._topology.queues:
+                dead = self._topology.queue_name("dead")
+                self._channel.queue_bind(dead, dead, "#")
+        self._connection.ioloop.call_later(_REBIND_EVERY_S, self._rebind)
+
     def _send(self) -> None:
         if self._closing.is_set():
             self._hang_up(None)
         channel = self._channel
-        while self._unsent and channel and channel.is_open:
-            message = self._unconfirmed[next(self._tags)] = self._unsent.popleft()
+        if not (channel and channel.is_open):
+            return
+        batch = [self._unsent.popleft() for _ in range(len(self._unsent))]
+        self._unconfirmed.update((next(self._tags), message) for message in batch)
+        # No answer is awaited: the broker drops all that follows a bind which fails.
+        for queue, key in self._topology.bindings({message.kind for message in batch}):
+            channel.queue_bind(queue, self._topology.exchange, key)
+        for message in batch:
             legacy = message.routing_key == LEGACY_QUEUE
             properties = pika.BasicProperties(
                 content_type="application/json" if legacy else "application/cloudevents+json",
@@ -144,7 +188,7 @@ class Publisher(Link, Generic[Token]):
                 message.routing_key,
                 message.body,
                 properties,
-                mandatory=message.routing_key.partition(".")[0] in self._kinds_kept,
+                mandatory=message.kind in self._kinds_kept,
             )
 
     def _on_return(
@@ -164,11 +208,31 @@ class Publisher(Link, Generic[Token]):
             if message := self._unconfirmed.pop(tag, None):
                 returned = message.message_id in self._returned
                 unroutable |= returned
-                self._settled.append(
-                    (message.token, isinstance(answer, Basic.Ack) and not returned)
-                )
+                if isinstance(answer, Basic.Ack) and not returned:
+                    self._confirmed.append(message)
+                else:
+                    self._settled.append((message.token, False))
+                    self._wake.set()
         if not self._unconfirmed:
             self._returned.clear()
-        self._wake.set()
+        self._check()
         if unroutable and time.monotonic() - self._declared_at > _REDECLARE_INTERVAL_S:
             self._hang_up(OSError("a queue or binding is gone; declaring it again"))
+
+    def _check(self) -> None:
+        """One check at a time, for all that was confirmed before it began."""
+        if self._confirmed and not self._checking:
+            self._checking, self._confirmed = self._confirmed, []
+            kinds = {message.kind for message in self._checking}
+            self._look_for({queue for queue, _ in self._topology.bindings(kinds)})
+
+    def _look_for(self, queues: set[str]) -> None:
+        if not queues:
+            self._settled.extend((message.token, True) for message in self._checking)
+            self._checking = []
+            self._wake.set()
+            self._check()
+        elif self._checker and self._checker.is_open:
+            self._checker.queue_declare(
+                queues.pop(), passive=True, callback=lambda _: self._look_for(queues)
+            )

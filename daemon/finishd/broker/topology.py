@@ -1,6 +1,6 @@
 """The exchange and queues, and how they are declared."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,14 @@ BINDINGS = {
 }
 """The routing keys of each queue. Its full name is `<exchange>.<queue>`."""
 
-_NOT_FOUND = 404
+DEAD_ARGUMENTS = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
+"""RabbitMQ 4 deletes a message after 20 redeliveries by default. Its -1 for none is new in 4.0."""
+
+_FORBIDDEN, _NOT_FOUND = 403, 404
+
+
+class MissingError(OSError):
+    """A queue or exchange is not there, and this user may not create it."""
 
 
 @dataclass(frozen=True)
@@ -37,23 +44,34 @@ class Topology:
         """The kinds of message that reach one of these queues."""
         return frozenset(key.partition(".")[0] for queue in self.queues for key in BINDINGS[queue])
 
+    def bindings(self, kinds: Collection[str]) -> Iterator[tuple[str, str]]:
+        """The name of each queue that is to get one of these kinds, with the key that brings it."""
+        for queue in self.queues:
+            for key in BINDINGS[queue]:
+                if key.partition(".")[0] in kinds:
+                    yield self.queue_name(queue), key
+
     def declare(self, connection: pika.Connection) -> None:
         """Create what is missing. What exists is left alone, whatever its arguments."""
         _ensure(connection, Channel.exchange_declare, self.exchange, exchange_type="topic")
         dead = self.queue_name("dead")
-        quorum = {"x-queue-type": "quorum"}
         if self.queues:
             # Without a dead-letter target RabbitMQ 4 drops a message after 20 redeliveries.
             _ensure(connection, Channel.exchange_declare, dead, exchange_type="fanout")
-            _ensure(connection, Channel.queue_declare, dead, arguments=quorum)
+            _ensure(connection, Channel.queue_declare, dead, arguments=DEAD_ARGUMENTS)
             _on_channel(connection, lambda channel: channel.queue_bind(dead, dead, "#"))
+        arguments = {"x-queue-type": "quorum", "x-dead-letter-exchange": dead}
         for queue in self.queues:
-            name = self.queue_name(queue)
-            arguments = quorum | {"x-dead-letter-exchange": dead}
-            _ensure(connection, Channel.queue_declare, name, arguments=arguments)
-            for key in BINDINGS[queue]:
-                bind = partial(Channel.queue_bind, exchange=self.exchange, routing_key=key)
-                _on_channel(connection, partial(bind, queue=name))
+            _ensure(connection, Channel.queue_declare, self.queue_name(queue), arguments=arguments)
+        for name, key in self.bindings(self.kinds_kept()):
+            bind = partial(Channel.queue_bind, queue=name, exchange=self.exchange)
+            for each in (key, spare_key(key)):
+                _on_channel(connection, partial(bind, routing_key=each))
+
+
+def spare_key(key: str) -> str:
+    """Another key for the same messages. A queue that has both gets each message once."""
+    return key.replace("#", "*.#")
 
 
 def declare_legacy_queue(parameters: pika.URLParameters) -> None:
@@ -79,7 +97,17 @@ def _ensure(
     except ChannelClosedByBroker as error:
         if error.reply_code != _NOT_FOUND:
             raise
+    else:
+        return
+    try:
         _on_channel(connection, lambda channel: declare(channel, name, durable=durable, **options))
+    except ChannelClosedByBroker as error:
+        if error.reply_code != _FORBIDDEN:
+            raise
+        raise MissingError(
+            f"{name} is gone, and this user may not create it, so messages wait; "
+            "load the broker's definitions again with `rabbitmqctl import_definitions`"
+        ) from None
 
 
 def _on_channel(connection: pika.Connection, action: Callable[[Channel], object]) -> None:

@@ -1,5 +1,6 @@
 """The stage that delivers stored messages: to RabbitMQ, or else to standard output."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -41,10 +42,19 @@ def topology_of(config: Config) -> Topology:
     return Topology(amqp.exchange, (*amqp.queues, *for_workers), legacy=amqp.legacy_finish)
 
 
+def refusal_problem(routing_key: str) -> str:
+    return (
+        f"the broker refuses messages such as {routing_key}, so they wait; "
+        "find the full queue with `rabbitmqctl list_queues`, and consume it or raise its limit"
+    )
+
+
 class _PublishLoop(Loop):
     def __init__(self, store: Store) -> None:
         super().__init__("publish", store.arrived[Stage.PUBLISH])
         self._store = store
+        self.problem: str | None = None
+        """Why messages are not being delivered, where the link's state does not say it."""
 
     def idle(self) -> bool:
         return not work.any_left(self._store, Stage.PUBLISH)
@@ -66,7 +76,7 @@ class PrintLoop(_PublishLoop):
 
 
 class BrokerLoop(_PublishLoop):
-    """A message leaves the store's queue only when the broker has confirmed that it holds it."""
+    """A message leaves the store's queue only when each of our queues for it holds it."""
 
     def __init__(self, store: Store, config: Config) -> None:
         super().__init__(store)
@@ -83,6 +93,7 @@ class BrokerLoop(_PublishLoop):
         self._answered += self.link.settled()
         self._fill_window()
         self._record_answers()
+        self._look_for_refused()
         return 1
 
     def close(self) -> None:
@@ -95,6 +106,11 @@ class BrokerLoop(_PublishLoop):
             self._answered += self.link.settled()
         self.link.close()
         self._record_answers()
+
+    def _look_for_refused(self) -> None:
+        """The store is asked, since what was refused before a restart still waits."""
+        refused = work.due(self._store, Stage.PUBLISH, math.inf, 1)
+        self.problem = refusal_problem(refused[0].routing_key) if refused else None
 
     def _fill_window(self) -> None:
         room = self._window - len(self._in_flight) + len(self._answered)

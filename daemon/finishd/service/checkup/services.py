@@ -1,6 +1,8 @@
-"""Checks of the broker, the model and the monitoring port. Nothing is declared or published."""
+"""Checks of the broker, the model and the monitoring port. Nothing is created or published."""
 
 import errno
+import re
+import shlex
 from collections.abc import Iterator
 
 import pika
@@ -9,6 +11,7 @@ from pika.exceptions import AMQPError, ChannelClosedByBroker
 
 from finishd.broker.address import connection_parameters, describe
 from finishd.broker.link import explain
+from finishd.broker.topology import DEAD_ARGUMENTS
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
 from finishd.service.checkup.finding import Finding, error, ok, warning
@@ -17,7 +20,7 @@ from finishd.store import census
 from finishd.triage.llm.endpoint import find_endpoint
 from finishd.triage.llm.judgement import Failure
 
-_NOT_FOUND = 404
+_NOT_FOUND, _OTHER_ARGUMENTS = 404, 406
 _MANY_MESSAGES = 100_000
 _BROKER_REMEDIES = {
     "CERTIFICATE_VERIFY_FAILED": "name the broker's authority in amqp.ca_file, and use the host "
@@ -44,14 +47,16 @@ def check_broker(config: Config) -> Iterator[Finding]:
     try:
         with pika.Connection(parameters) as connection:
             yield ok("broker", f"{address} takes our login")
-            yield from _check_queues(connection, config)
+            yield from _check_queues(connection, parameters, config)
     except (AMQPError, AMQPConnectorException, OSError) as problem:
         said = explain(problem)
         remedies = (text for sign, text in _BROKER_REMEDIES.items() if sign.lower() in said.lower())
         yield error("broker", f"cannot connect to {address}: {said}", next(remedies, _NO_BROKER))
 
 
-def _check_queues(connection: pika.Connection, config: Config) -> Iterator[Finding]:
+def _check_queues(
+    connection: pika.Connection, parameters: pika.URLParameters, config: Config
+) -> Iterator[Finding]:
     topology = topology_of(config)
     for queue in (*topology.queues, *(["dead"] if topology.queues else [])):
         name = topology.queue_name(queue)
@@ -65,6 +70,8 @@ def _check_queues(connection: pika.Connection, config: Config) -> Iterator[Findi
                 yield error("broker", refusal.reply_text, remedy)
             continue
         waiting = found.message_count or 0
+        if queue == "dead" and _limits_deliveries(parameters):
+            yield from _check_dead_limit(connection, parameters.virtual_host, name, waiting)
         if queue == "dead" and waiting:
             remedy = "look for message_dead_lettered in the logs, then purge the queue"
             yield warning("broker", f"{name} holds {waiting} messages that were refused", remedy)
@@ -73,6 +80,47 @@ def _check_queues(connection: pika.Connection, config: Config) -> Iterator[Findi
         elif waiting > _MANY_MESSAGES and not found.consumer_count:
             remedy = "start its consumer, or take it out of amqp.queues and delete it"
             yield warning("broker", f"{name} holds {waiting:,} messages for nobody", remedy)
+
+
+def _limits_deliveries(parameters: pika.URLParameters) -> bool:
+    """Whether this is RabbitMQ 4 or later. `pika.Connection` does not show the version."""
+    said: dict[str, object] = {}
+
+    def note(opened: pika.connection.Connection) -> None:
+        said.update(opened.server_properties or {})
+        opened.close()
+
+    def stop(*_: object) -> None:
+        connection.ioloop.stop()
+
+    connection = pika.SelectConnection(parameters, note, stop, stop)
+    connection.ioloop.start()
+    connection.ioloop.close()
+    return not str(said.get("version")).startswith("3.")
+
+
+def _check_dead_limit(
+    connection: pika.Connection, vhost: str, name: str, waiting: int
+) -> Iterator[Finding]:
+    """Declaring a queue that exists only compares its arguments. AMQP shows no policy."""
+    try:
+        connection.channel().queue_declare(name, durable=True, arguments=DEAD_ARGUMENTS)
+    except ChannelClosedByBroker as refusal:
+        known = refusal.reply_code == _OTHER_ARGUMENTS
+    else:
+        return
+    limit = f'{{"delivery-limit": {DEAD_ARGUMENTS["x-delivery-limit"]}}}'
+    policy = ["set_policy", "-p", vhost, "--apply-to", "queues", name, f"^{re.escape(name)}$"]
+    remedy = f"run `rabbitmqctl {shlex.join([*policy, limit])}`"
+    danger = "RabbitMQ deletes a message that is put back 20 times"
+    if known:
+        remedy += "; or delete the queue while it is empty, and finishd declares it anew"
+        summary = f"{name} lacks finishd's x-delivery-limit; without a policy {danger}"
+        yield warning("broker", summary, remedy)
+        return
+    summary = f"this user cannot see whether {name} has an x-delivery-limit, without which {danger}"
+    remedy = f"if `rabbitmqctl list_queues name arguments policy` shows none, {remedy}"
+    yield warning("broker", summary, remedy) if waiting else ok("broker", f"{summary}; {remedy}")
 
 
 def check_model(config: Config) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from finishd.model.ending import Ending
 from finishd.model.message import FinishedMessage, encode, routing_key, verdict_message
 from finishd.service.logs import set_up_logs
 from finishd.service.loop import Loop
-from finishd.service.publish import MAX_MESSAGE_BYTES
+from finishd.service.publish import MAX_MESSAGE_BYTES, refusal_problem
 from finishd.service.supervisor import supervise
 from finishd.service.triage.pipeline import Pipeline, check_triage
 
@@ -51,7 +51,7 @@ class WorkerLoop(Loop):
     def __init__(self, config: Config) -> None:
         super().__init__("worker")
         self._prefetch = config.triage.worker_prefetch
-        topology = Topology(config.amqp.exchange, config.amqp.queues)
+        topology = Topology(config.amqp.exchange, tuple({"verdicts"} & set(config.amqp.queues)))
         self._publisher: Publisher[Delivery] = Publisher(config.amqp, topology, self.wake)
         self._consumer = Consumer(config.amqp, "triage", self.wake, prefetch=self._prefetch)
         self._pipeline: Pipeline[Delivery] = Pipeline(config, self.wake)
@@ -59,6 +59,9 @@ class WorkerLoop(Loop):
         self._unconfirmed: dict[Delivery, Outgoing[Delivery]] = {}
         self._refused: list[Delivery] = []
         self._retry_at = 0.0
+        self.problem: str | None = None
+        """Why verdicts are not being delivered, where the link's state does not say it."""
+        self._ever_refused: set[Delivery] = set()
         self._publisher.start()
         self._consumer.start()
 
@@ -134,6 +137,11 @@ class WorkerLoop(Loop):
             if held:
                 delivery.ack()
                 del self._unconfirmed[delivery]
+                self._ever_refused.discard(delivery)
                 self._open -= 1
             else:
                 self._refused.append(delivery)
+                self._ever_refused.add(delivery)
+                self.problem = refusal_problem(self._unconfirmed[delivery].routing_key)
+        if not self._ever_refused:
+            self.problem = None
