@@ -23,6 +23,7 @@ _DROPPED = (
 )
 # How Slurm's commands find their controller and prove who they are.
 _KEPT = ("SLURM_CONF", "SLURM_JWT", "SLURM_SACK_")
+_DEATH_S = 0.5
 
 
 class Done(NamedTuple):
@@ -77,15 +78,15 @@ class Commands:
         except OSError as error:
             raise SchedulerUnavailableError(f"cannot run {path}: {error.strerror}") from None
         timeout_s = self._config.command_timeout_s
-        with process:
-            try:
-                stdout, stderr = process.communicate(timeout=timeout_s)
-            except subprocess.TimeoutExpired:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                raise SchedulerUnavailableError(
-                    f"{program} gave no answer within {timeout_s:g} s"
-                ) from None
+        try:
+            stdout, stderr = process.communicate(timeout=timeout_s)
+        except subprocess.TimeoutExpired:
+            raise SchedulerUnavailableError(
+                f"{program} gave no answer within {timeout_s:g} s"
+            ) from None
+        finally:
+            if process.returncode is None:
+                _abandon(process)
         return Done(program, process.returncode, stdout, decode(stderr))
 
     def _find(self, program: str) -> str | None:
@@ -105,6 +106,18 @@ class Commands:
 def chunks(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
     """Pieces for one command each: Linux takes at most 128 KB in an argument."""
     return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _abandon(process: subprocess.Popen[bytes]) -> None:
+    """A command can outlive its kill: it may be setuid, or be stuck on a dead filesystem."""
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    for pipe in filter(None, (process.stdout, process.stderr)):
+        pipe.close()
+    try:
+        process.wait(_DEATH_S)
+    except subprocess.TimeoutExpired:
+        threading.Thread(target=process.wait, name="reap-command", daemon=True).start()
 
 
 def _environment() -> dict[str, str]:
