@@ -99,6 +99,8 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: str | None = None
     progress: Progress | None = None
     resumable: bool | None = None
+    repeats: int | None = None
+    """How many cycles in a row, if several, a passing fault has ended so without progress."""
 
 
 class JobVerdict(Verdict, frozen=True, kw_only=True):

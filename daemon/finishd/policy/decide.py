@@ -10,6 +10,7 @@ from finishd.model.restarts import Load, PastAttempt
 from finishd.model.verdict import Cause, JobVerdict
 from finishd.policy.answers import Code, Decline, Restart
 from finishd.policy.budget import Standing, standing, went_further
+from finishd.policy.screen import refuse_crash_loop
 
 NO_REMEDY = Decline(Code.NO_REMEDY, "The job needs more memory, and cannot be given it here.")
 
@@ -83,11 +84,8 @@ def _precedes(other: PastAttempt, present: PastAttempt) -> bool:
 
 
 def _refuse_budget(spent: Standing, policy: RestartConfig) -> Decline | None:
-    if spent.same_fault >= policy.max_same_fault:
-        return Decline(
-            Code.CRASH_LOOP,
-            f"The same fault has ended the job {spent.same_fault} times without progress.",
-        )
+    if refusal := refuse_crash_loop(spent.same_fault, policy):
+        return refusal
     if spent.used >= policy.max_restarts:
         return Decline(Code.BUDGET_SPENT, f"All {policy.max_restarts} restarts are used.")
     if spent.ever >= policy.max_restarts_ever:

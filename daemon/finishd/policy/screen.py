@@ -51,6 +51,14 @@ def refuse_age(age_s: float, policy: RestartConfig) -> Decline | None:
     return Decline(Code.TOO_OLD, f"The job has been left for longer than {limit}.")
 
 
+def refuse_crash_loop(times: int, policy: RestartConfig) -> Decline | None:
+    if times < policy.max_same_fault:
+        return None
+    return Decline(
+        Code.CRASH_LOOP, f"The same fault has ended the job {times} times without progress."
+    )
+
+
 def _refuse_cause(verdict: JobVerdict, policy: RestartConfig) -> Decline | None:
     cause = verdict.cause
     if policy.mode_for(cause) is Mode.OFF:
@@ -63,6 +71,9 @@ def _refuse_cause(verdict: JobVerdict, policy: RestartConfig) -> Decline | None:
         if policy.continue_after_time_limit:
             return None
         why = "The job ran out of time, and restart.continue_after_time_limit is off."
+    elif verdict.repeats and cause.action is Action.RESTART:
+        # The verdict's own `stop` goes by a fixed count, and the site's limit outranks it.
+        return refuse_crash_loop(verdict.repeats, policy)
     elif cause in policy.causes or cause.action is verdict.action is Action.RESTART:
         return None
     elif cause is Cause.UNKNOWN:

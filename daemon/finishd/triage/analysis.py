@@ -173,6 +173,8 @@ def _in_context(cycles: list[Cycle]) -> tuple[Cycle, ...]:
         if resumable and verdict.cause is not Cause.COMPLETED:
             verdict = _resuming(verdict, checkpoint, paused=not cycle.failed)
         faulty = verdict.action is Action.RESTART and verdict.cause not in _NOT_FAULTS
+        if faulty and repeats > 1:
+            verdict = replace(verdict, repeats=repeats)
         if faulty and repeats >= _REPEATS_TO_STOP:
             verdict = replace(
                 verdict,
