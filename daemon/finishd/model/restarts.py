@@ -77,6 +77,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     step: Step = Step.ACTING
     due_at: float
+    commanded: bool = True
+    """False only while it is certain that no command has been given."""
+    unanswered: str | None = None
+    """What came instead of an answer to the last command."""
     accepted: bool = False
     """Whether the scheduler is known to have taken the command."""
     tries: int = 0

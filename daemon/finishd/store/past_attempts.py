@@ -2,7 +2,9 @@
 
 import msgspec
 
+from finishd.model.ending import Ending
 from finishd.model.live import LiveJob
+from finishd.model.message import FinishedMessage, VerdictMessage, decode
 from finishd.model.restarts import PastAttempt
 from finishd.model.verdict import JobVerdict
 from finishd.store.database import Store
@@ -45,17 +47,48 @@ def others(store: Store, verdict: JobVerdict, live: LiveJob) -> list[PastAttempt
     ]
 
 
+def other_endings(store: Store, verdict: JobVerdict) -> list[Ending]:
+    """The stored endings of other attempts under the verdict's job id, on any cluster."""
+    rows = store.db.execute(
+        "SELECT body FROM messages WHERE job_id = ? AND attempt_id != ?"
+        " AND kind IN ('finished', 'verdict') GROUP BY attempt_id",
+        (verdict.job_id, verdict.attempt_id),
+    )
+    return [
+        message.data.ending if isinstance(message, VerdictMessage) else message.data
+        for message in (decode(body) for (body,) in rows)
+        if isinstance(message, FinishedMessage | VerdictMessage)
+    ]
+
+
 def forget_namesakes(store: Store, verdict: JobVerdict, live: LiveJob) -> None:
     """Drop what is known of earlier jobs that had this id."""
-    if live.first_submitted_at is not None:
+    if (born_at := _born_at(store, verdict, live)) is not None:
         with store.transaction() as db:
             db.execute(
                 f"DELETE FROM past_attempts WHERE {_OF_JOB} AND ended_at < ?",
-                (
-                    *(live.job_id, verdict.scheduler, verdict.cluster),
-                    live.first_submitted_at.timestamp(),
-                ),
+                (live.job_id, verdict.scheduler, verdict.cluster, born_at),
             )
+
+
+def _born_at(store: Store, verdict: JobVerdict, live: LiveJob) -> float | None:
+    """A time before which the id was another job's."""
+    if live.first_submitted_at is not None:
+        return live.first_submitted_at.timestamp()
+    if live.submitted_at is None or live.restarts is None:
+        return None
+    # Slurm renews the submit time at a requeue. An attempt that ended before that time, and yet
+    # had as many restarts behind it, was not of this job.
+    return max(
+        (
+            each.ended_at + 1
+            for each in others(store, verdict, live)
+            if each.ended_at < live.submitted_at.timestamp()
+            and each.restarts is not None
+            and each.restarts >= live.restarts
+        ),
+        default=None,
+    )
 
 
 def granted_since(
@@ -63,9 +96,9 @@ def granted_since(
 ) -> tuple[int, int, int]:
     """How many restarts went to the job's array, to its user and to its cluster."""
     array, user, cluster = store.db.execute(
-        "SELECT total(array_id = ?), total(user = ?), count(*) FROM past_attempts"
+        "SELECT total(array_id = ? AND user = ?), total(user = ?), count(*) FROM past_attempts"
         " WHERE granted_at > ? AND scheduler = ? AND cluster = ?",
-        (live.array_id, live.user, since, verdict.scheduler, verdict.cluster),
+        (live.array_id, live.user, live.user, since, verdict.scheduler, verdict.cluster),
     ).fetchone()
     return int(array), int(user), cluster
 
@@ -74,7 +107,8 @@ def prune(store: Store, cutoff: float) -> None:
     """Forget the jobs that have had no ending since `cutoff`."""
     with store.transaction() as db:
         db.execute(
-            "DELETE FROM past_attempts WHERE job_id IN"
-            " (SELECT job_id FROM past_attempts GROUP BY job_id HAVING max(ended_at) < ?)",
+            "DELETE FROM past_attempts WHERE (job_id, scheduler, cluster, ifnull(user, '')) IN"
+            " (SELECT job_id, scheduler, cluster, ifnull(user, '') FROM past_attempts"
+            " GROUP BY 1, 2, 3, 4 HAVING max(ended_at) < ?)",
             (cutoff,),
         )

@@ -11,7 +11,7 @@ from finishd_parsers.times import parse_time, parse_yearless
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # `Dec 20 16:25 L`; with LSB_DISPLAY_YEAR, `Dec 20 16:25:03 2026 L`.
 _TIME = re.compile(
-    rf"({'|'.join(_MONTHS)}) +([0-9]{{1,2}}) ([0-9]{{2}}:[0-9]{{2}})(?::[0-9]{{2}})?"
+    rf"({'|'.join(_MONTHS)}) +([0-9]{{1,2}}) ([0-9]{{2}}:[0-9]{{2}})(?::([0-9]{{2}}))?"
     r"(?: ([0-9]{4}))?"
 )
 
@@ -40,6 +40,12 @@ def parse_bjobs_time(text: str, zone: tzinfo, now: datetime) -> datetime | None:
     if not (match := _TIME.match(text)):
         return None
     month, day, clock = _MONTHS.index(match[1]) + 1, int(match[2]), f"{match[3]}:00"
-    if match[4]:
-        return parse_time(f"{match[4]}-{month:02}-{day:02}T{clock}", zone)
+    if match[5]:
+        return parse_time(f"{match[5]}-{month:02}-{day:02}T{clock}", zone)
     return parse_yearless(month, day, clock, zone, now)
+
+
+def parse_bjobs_second(text: str) -> str:
+    """The two digits of a time's second; empty if bjobs did not give them."""
+    match = _TIME.match(text)
+    return match[4] or "" if match else ""

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.model.decision import Changes
@@ -161,6 +162,14 @@ def test_a_hold_that_a_person_places_between_check_and_release_stays(run, pool, 
     with pytest.raises(RefusedError):
         control.restart(checked, Changes())
     assert in_queue(pool, job, "JobStatus", "HoldReasonCode") == "5 1"
+
+
+def test_a_late_release_spares_a_rerun_that_was_held_within_the_same_second(run, pool, control):
+    job = run["loop"].job
+    now = control.look_up([job.id])[job.id]
+    with pytest.raises(RefusedError):
+        control.restart(replace(now, restarts=now.restarts - 1), Changes())
+    assert (in_queue(pool, job, "JobStatus"), job.runs()) == ("5", 3)
 
 
 def test_a_job_avoids_a_suspect_machine_only_for_a_while(pool, control):

@@ -59,6 +59,10 @@ class CondorControl:
     def same_attempt(self, ending: Ending, live: LiveJob) -> bool:
         if not same_owner(ending, live):
             return False
+        # It names the schedd and the submit time, where two schedds have a job with this id.
+        names = ending.details.get("global_job_id"), live.details.get("global_job_id")
+        if all(names) and names[0] != names[1]:
+            return False
         begun_at = live.started_at or live.submitted_at
         if begun_at is None or begun_at > (ending.started_at or ending.ended_at):
             return False
@@ -110,6 +114,8 @@ class CondorControl:
             f"ClusterId == {cluster} && ProcId == {proc} && JobStatus == 5"
             f" && EnteredCurrentStatus == {held_at}"
             f" && HoldReasonCode == {live.details['hold_code']}"
+            # A short job can be released, run and be held again within one second.
+            f" && (NumShadowStarts > {(live.restarts or 0) + 1}) =!= true"
         )
         if edits := self._edits(live, changes):
             self._act("condor_qedit", "-constraint", this_hold, *edits)

@@ -22,7 +22,8 @@ _ATTRIBUTES = (
     "ClusterId,ProcId,Owner,JobStatus,QDate,JobCurrentStartDate,EnteredCurrentStatus,Iwd,Out,Err,"
     "AcctGroup,FinishdRestart,NumJobStarts,NumShadowStarts,ShadowBday,"
     "HoldReasonCode,ExitCode,ExitBySignal,LastRemoteHost,RequestMemory,"
-    "MemoryProvisioned,DAGManJobId,InteractiveJob,PeriodicRelease,Requirements,FinishdAvoid"
+    "MemoryProvisioned,DAGManJobId,InteractiveJob,PeriodicRelease,Requirements,FinishdAvoid,"
+    "GlobalJobId"
 )
 _PHASES = {1: Phase.PENDING, 3: Phase.ENDED, 4: Phase.ENDED, 5: Phase.HELD, 6: Phase.COMPLETING}
 # condor_hold, submitted on hold, and input being spooled.
@@ -118,6 +119,7 @@ def _live(job_id: str, ad: Ad) -> LiveJob:
             "hold_code": str(_number(ad, "holdreasoncode")),
             "requirements": _expression(ad.get("requirements", True)),
             "avoid": _text(ad, "finishdavoid"),
+            "global_job_id": _text(ad, "globaljobid"),
         },
     )
 

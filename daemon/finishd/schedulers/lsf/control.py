@@ -6,7 +6,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -25,21 +25,24 @@ from finishd.schedulers.control import (
     recorded_job,
     same_owner,
 )
-from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_time
+from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_second, parse_bjobs_time
 from finishd_parsers.records import decode
 
 # Never 0, which means the caller's latest job.
 _JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:\[([1-9][0-9]{0,9})\])?")
 _FIELDS = (
     "jobid jobindex user stat queue proj_name job_description"
-    " submit_time start_time finish_time exit_reason"
+    " submit_time start_time finish_time exit_reason exit_code"
 )
+# The form of a time that has the year has the seconds too.
+_WITH_SECONDS = {"LSB_DISPLAY_YEAR": "Y"}
 _PHASES = {"DONE": Phase.ENDED, "EXIT": Phase.ENDED, "PEND": Phase.PENDING, "PSUSP": Phase.HELD}
 _KILLED_BY_PERSON = re.compile("TERM_(FORCE_)?(OWNER|ADMIN)|TERM_BUCKET_KILL")
 _REFUSALS = re.compile(
     "No matching job|not started yet|already (started|finished)|invalid action|ermission denied"
     "|nteractive"
 )
+_CWD_PATTERN = re.compile("%(JG|E?[JI]|[UPH])")
 _HOME_LIFE_S = 60
 _IDS_A_QUERY = 2500
 _RERUNNABLE, _INTERACTIVE = 0x4000, 0x4000000
@@ -81,7 +84,9 @@ class LsfControl:
         return {job_id: jobs[job_id] for job_id in job_ids if job_id in jobs}
 
     def _bjobs(self, job_ids: Sequence[str], wanted: set[str]) -> list[LiveJob]:
-        done = self._commands.run("bjobs", "-a", "-json", "-o", _FIELDS, *job_ids)
+        done = self._commands.run(
+            "bjobs", "-a", "-json", "-o", _FIELDS, *job_ids, env=_WITH_SECONDS
+        )
         try:
             records = (defaultdict(str, record) for record in parse_bjobs(done.stdout))
             return [self._live(record) for record in records if _id_of(record) in wanted]
@@ -114,6 +119,11 @@ class LsfControl:
             array_id=record["jobid"] if "[" in job_id else None,
             consent=consent_in(record["job_description"]),
             obstacle=Obstacle.HELD_BY_PERSON if phase is Phase.HELD else None,
+            details={
+                "start_second": parse_bjobs_second(record["start_time"]),
+                "end_second": parse_bjobs_second(record["finish_time"]),
+                "exit_code": record["exit_code"],
+            },
         )
 
     def same_attempt(self, ending: Ending, live: LiveJob) -> bool:
@@ -122,9 +132,8 @@ class LsfControl:
             pairs.append((ending.ended_at, live.ended_at))
         elif live.phase is not Phase.RUNNING:
             return False
-        return same_owner(ending, live) and all(
-            self._minute(a) == self._minute(b) for a, b in pairs
-        )
+        same_minutes = all(self._minute(a) == self._minute(b) for a, b in pairs)
+        return same_owner(ending, live) and same_minutes and not _is_quick_rerun(ending, live)
 
     def _minute(self, moment: datetime | None) -> datetime | None:
         return moment and moment.astimezone(self._zone).replace(second=0, tzinfo=None)
@@ -160,7 +169,17 @@ class LsfControl:
             path = expand(name) if name.startswith("/") else f"{folder}/{expand(name)}"
             return path if path.startswith("/") and "\0" not in path else None
 
-        folder = expand(ending.workdir or ".")
+        # A relative name is under the working directory, also with `bsub -outdir`.
+        patterns = {
+            **dict.fromkeys(("J", "EJ"), job[1]),
+            **dict.fromkeys(("I", "EI"), job[2] or "0"),
+            "U": ending.user,
+            "P": ending.details.get("project"),
+            "H": next(iter(ending.nodes), None),
+        }
+        folder = _CWD_PATTERN.sub(
+            lambda found: str(patterns.get(found[1]) or found[0]), ending.workdir or "."
+        )
         if not folder.startswith("/"):
             folder = f"{_home(ending.user, time.monotonic() // _HOME_LIFE_S) or '.'}/{folder}"
         folder = folder.rstrip("/")
@@ -189,6 +208,18 @@ class LsfControl:
 def _id_of(record: dict[str, str]) -> str:
     in_array = record["jobindex"] not in ("", "0")
     return record["jobid"] + (f"[{record['jobindex']}]" if in_array else "")
+
+
+def _is_quick_rerun(ending: Ending, live: LiveJob) -> bool:
+    """Whether a job that has the minutes of `ending` is at a later attempt all the same."""
+    code, second = live.details.get("exit_code", ""), live.details.get("start_second")
+    if ending.exit_code and code.isdecimal() and int(code) not in (0, ending.exit_code):
+        return True
+    if not second or ending.started_at is None:
+        return False
+    # Not equality: a record that is a second off must not cost a job its restart.
+    started_at = ending.started_at + timedelta(seconds=int(second) - ending.started_at.second)
+    return started_at > ending.started_at and started_at >= ending.ended_at
 
 
 def _recorded_obstacle(ending: Ending) -> Obstacle | None:

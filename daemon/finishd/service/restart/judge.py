@@ -15,6 +15,7 @@ from finishd.model.verdict import JobVerdict
 from finishd.policy.answers import Code, Decline, Restart
 from finishd.policy.confirm import confirm
 from finishd.policy.decide import decide
+from finishd.policy.moved import ended_again, is_namesake
 from finishd.policy.screen import screen
 from finishd.store import brakes, past_attempts
 from finishd.store.database import Store
@@ -42,8 +43,10 @@ class Judge:
         self, verdict: JobVerdict, live: LiveJob | None, same_attempt: bool, now: datetime
     ) -> Restart | Decline:
         """For a verdict that passed `screen`. A restart counts once it is passed to `grant`."""
+        if live and same_attempt:
+            same_attempt = not self.saw_rerun(verdict, live)
         if refusal := confirm(verdict, live, same_attempt, self.policy):
-            if live and refusal.code is Code.SUPERSEDED:
+            if live and refusal.code is Code.SUPERSEDED and not is_namesake(verdict.ending, live):
                 self._remember_missed(verdict, live, now)
             return refusal
         assert live is not None
@@ -56,6 +59,12 @@ class Judge:
         if answer.code is Code.BREAKER_OPEN and load.breaker is None:
             self._open_breaker(verdict, now)
         return answer
+
+    def saw_rerun(self, verdict: JobVerdict, live: LiveJob) -> bool:
+        """Whether the log has shown a later attempt, where the scheduler does not count them."""
+        return live.restarts is None and ended_again(
+            verdict.ending, past_attempts.other_endings(self._store, verdict)
+        )
 
     def grant(self, verdict: JobVerdict, live: LiveJob, now: datetime) -> None:
         past_attempts.set_granted(self._store, verdict, live, now.timestamp())
