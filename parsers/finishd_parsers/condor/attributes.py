@@ -122,7 +122,9 @@ def event_from_attributes(attributes: Attributes) -> Event:
             # A code of 0 may be left out.
             event.reason_code = _bounded(get("HoldReasonCode", 0))
             event.reason_subcode = _bounded(get("HoldReasonSubCode", 0))
-        case Code.ABORTED:
+        case Code.SHADOW_EXCEPTION:
+            event.reason = _text(get("Message"))
+        case Code.ABORTED | Code.RECONNECT_FAILED:
             event.reason = _text(get("Reason"))
         case Code.JOB_AD:
             read_job_ad(event, attributes)
@@ -148,7 +150,9 @@ def _read_end_of_run(event: Event, attributes: Attributes) -> None:
 def _read_resources(event: Event, attributes: Attributes) -> None:
     get = attributes.get
     event.cpus = _bounded(get("Cpus", get("RequestCpus")))
-    event.gpus = _bounded(get("GPUs", get("Gpus", get("RequestGPUs"))))
+    # Sites and users spell GPUs as they like, and ClassAds ignore case.
+    any_case = {name.lower(): value for name, value in attributes.items()}.get
+    event.gpus = _bounded(any_case("gpus", any_case("requestgpus")))
     event.memory_used_mb = _bounded(get("MemoryUsage"))
     event.memory_requested_mb = _bounded(get("RequestMemory"))
     event.memory_allocated_mb = _bounded(get("Memory"))

@@ -8,7 +8,7 @@ from finishd_parsers.condor.event import Code, Event
 from finishd_parsers.framing import clip
 
 _SLOT_NAME = re.compile(r"\n[ \t]++SlotName: (\S+)")
-_SLOT_SIZE = re.compile(r"\n[ \t]++(Cpus|GPUs|Gpus|Memory) = ([0-9]{1,12})\b")
+_SLOT_SIZE = re.compile(r"\n[ \t]++(Cpus|(?i:Gpus)|Memory) = ([0-9]{1,12})\b")
 _MEMORY_USAGE = re.compile(r"\n[ \t]++([0-9]{1,12}) ++- ++MemoryUsage")
 _STATUS = re.compile(
     r"\n[ \t]*+\([01]\) (?:Normal termination \(return value (-?[0-9]{1,10})\)"
@@ -19,7 +19,8 @@ _CODES = re.compile(r"Code (-?[0-9]{1,10}) Subcode (-?[0-9]{1,10})")
 # What a 004 always says; any other line before its table is the reason.
 _EVICTION_FIGURE = re.compile(r"\([01]\) |Usr [0-9]|[0-9.]++ ++- ")
 _TABLE = re.compile(r"\n[ \t]*+Partitionable Resources ++(:[^\n]*+)")
-_ROW = re.compile(r"\n[ \t]++(Cpus|GPUs|Gpus|Memory|Disk)(?: \([A-Z]B\))? *+(:[^\n\"]*+)")
+# A label can have a unit or a remark, as in `Gpus (Average)`. Sites spell GPUs as they like.
+_ROW = re.compile(r"\n[ \t]++(Cpus|(?i:Gpus)|Memory|Disk)(?: \([\w ]++\))? *+(:[^\n\"]*+)")
 _CELL = re.compile(r"(?<= )[0-9.]++(?!\S)")
 _ATTRIBUTE = re.compile(r"\n[ \t]*+(\w++) = ([^\n]*+)")
 _ESCAPE = re.compile(r"\\([\\\"'nt]|[0-3][0-7]{2})")
@@ -59,7 +60,7 @@ def _evicted(event: Event, body: str) -> None:
     event.reason = clip(reason.removeprefix("Reason: "))
 
 
-def _aborted(event: Event, body: str) -> None:
+def _reason_line(event: Event, body: str) -> None:
     event.reason = clip(body.partition("\n")[2].strip().partition("\n")[0].strip())
 
 
@@ -135,7 +136,9 @@ BODY_READERS: dict[int, Callable[[Event, str], None]] = {
     Code.EVICTED: _evicted,
     Code.TERMINATED: _terminated,
     Code.IMAGE_SIZE: _image_size,
-    Code.ABORTED: _aborted,
+    Code.SHADOW_EXCEPTION: _reason_line,
+    Code.ABORTED: _reason_line,
+    Code.RECONNECT_FAILED: _reason_line,
     Code.HELD: _held,
     Code.JOB_AD: _job_ad,
 }

@@ -84,7 +84,12 @@ def test_every_real_condor_ending_is_read_right():
         batch = read("condor", path.read_bytes(), zone=CHICAGO)
         assert batch.malformed == []
         rows = [row for row in rows if row["event"] in (4, 5, 9, 12)]
-        for ending, row in zip(batch.endings, rows, strict=True):
+        lost = [each for each in batch.endings if each.details["event"] in (7, 24)]
+        shared = (path.parent.name, path.name) == ("user-23.9", "shared.log")
+        assert [each.job_id for each in lost] == (["216.0"] if shared else [])
+        for ending, row in zip(
+            [each for each in batch.endings if each not in lost], rows, strict=True
+        ):
             assert (ending.job_id, ending.details["event"]) == (
                 f"{row['cluster']}.{row['proc']}",
                 row["event"],

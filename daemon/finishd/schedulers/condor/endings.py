@@ -13,6 +13,8 @@ STATES: dict[int, State] = {
     Code.HELD: State.HELD,
 }
 """The events that are endings."""
+RUN_LOST = (Code.SHADOW_EXCEPTION, Code.RECONNECT_FAILED)
+"""These are evictions, unless one of the above follows to report the run."""
 
 _NO_AD = JobAd()
 
@@ -38,6 +40,8 @@ def condor_ending(
     dag_node = job.dag_node or ad.dag_node
     used_mb = run.memory_peak_mb if run.memory_used_mb is None else run.memory_used_mb
     started_at = run.started_at
+    state = State.EVICTED if event.code in RUN_LOST else STATES[event.code]
+    loss = run.loss if state is State.EVICTED else None
     return Ending(
         attempt_id=condor_attempt_id(cluster, job_id, event.code, ended_at, zone),
         scheduler=Scheduler.CONDOR,
@@ -45,7 +49,7 @@ def condor_ending(
         job_id=job_id,
         user=ad.owner,
         name=dag_node or job.batch_name or ad.batch_name,
-        state=State.COMPLETED if succeeded else STATES[event.code],
+        state=State.COMPLETED if succeeded else state,
         exit_code=event.exit_code,
         signal=event.signal,
         submitted_at=job.submitted_at,
@@ -60,12 +64,13 @@ def condor_ending(
         workdir=ad.iwd,
         details={
             "event": event.code,
-            "reason": event.reason,
+            "reason": event.reason or (loss and loss.reason),
             "hold_code": event.reason_code if held else None,
             "hold_subcode": event.reason_subcode if held else None,
             "hold_reason": event.reason if held else None,
             "evict_code": None if held else event.reason_code,
             "evict_subcode": None if held else event.reason_subcode,
+            "lost_by": loss and loss.code,
             "requeued": event.requeued,
             "follows_eviction": run.evicted,
             "core_dumped": event.core_dumped,

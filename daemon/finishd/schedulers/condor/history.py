@@ -14,12 +14,21 @@ _LOG_NOTE = "log"
 _TERMINATED_NOTE = "terminated"
 
 
+class Loss(msgspec.Struct, omit_defaults=True):
+    """The 007 or 024 that stopped a run."""
+
+    code: int
+    reason: str | None = None
+
+
 class Run(msgspec.Struct, omit_defaults=True):
     """A job's stay on one machine."""
 
     started_at: datetime | None = None
     stopped_at: datetime | None = None
     evicted: bool = False
+    """Whether an eviction has reported this run."""
+    loss: Loss | None = None
     host: str | None = None
     cpus: int | None = None
     gpus: int | None = None
@@ -42,6 +51,8 @@ class Log(msgspec.Struct, omit_defaults=True):
     last_time: datetime | None = None
     """For telling the two passes of a repeated hour apart."""
     last_was_ad: bool = False
+    lost: dict[str, datetime] = {}
+    """When each lost run stopped that no ending has reported yet, by job and oldest first."""
 
 
 _JOB = msgspec.json.Decoder(Job)

@@ -1,13 +1,14 @@
 """Endings from HTCondor's user logs and its global event log."""
 
+from collections.abc import Iterator
 from datetime import datetime, timedelta, tzinfo
 from itertools import zip_longest
 
 import msgspec
 
 from finishd.model.ending import Ending
-from finishd.schedulers.condor.endings import STATES, condor_ending
-from finishd.schedulers.condor.history import History, Job, Run
+from finishd.schedulers.condor.endings import RUN_LOST, STATES, condor_ending
+from finishd.schedulers.condor.history import History, Job, Loss, Run
 from finishd.schedulers.reading import Batch, Notes
 from finishd_parsers.condor.event import Code, Event, parse_event_time
 from finishd_parsers.condor.log import parse_events
@@ -15,10 +16,11 @@ from finishd_parsers.records import MAX_RECORD_BYTES, Malformed
 from finishd_parsers.times import OUT_OF_ORDER, to_utc
 
 _POLICY_HOLDS = (3, 26)
-_RUN_LOST = (Code.SHADOW_EXCEPTION, Code.RECONNECT_FAILED)
-_TIMED = frozenset({Code.SUBMIT, Code.EXECUTE, *_RUN_LOST, *STATES})
+_TIMED = frozenset({Code.SUBMIT, Code.EXECUTE, *RUN_LOST, *STATES})
 _SAME_RUN = timedelta(seconds=60)
 """A hold or removal this soon after a run stopped is what stopped it."""
+_MAX_AWAITED = 10_000
+"""Any further lost run is reported by its job's own next event."""
 
 
 class CondorReader:
@@ -42,6 +44,7 @@ class CondorReader:
                 if event.code not in _TIMED:
                     _note(event, job_id, history)
                 elif at := self._time(event, history, written_at):
+                    batch.endings += self._lost_runs(event, job_id, at, history)
                     if ending := self._advance(event, job_id, at, history):
                         batch.endings.append(ending)
                 else:
@@ -52,6 +55,14 @@ class CondorReader:
         batch.consumed = parsed.consumed
         batch.malformed += parsed.malformed()
         return batch
+
+    def finish(self, notes: Notes) -> list[Ending]:
+        """After the last of all files: the lost runs that were still waiting for an event."""
+        history = History(notes)
+        waiting = list(history.log.lost)
+        endings = [ending for each in waiting for ending in self._report_loss(each, history)]
+        history.save()
+        return endings
 
     def _time(self, event: Event, history: History, written_at: datetime) -> datetime | None:
         if not (moment := parse_event_time(event.time, self._zone, written_at)):
@@ -77,15 +88,48 @@ class CondorReader:
                 gpus=event.gpus,
                 memory_allocated_mb=event.memory_allocated_mb,
             )
-        elif (known := history.find(job_id)) and known.run:
-            known.run.stopped_at = known.run.stopped_at or at
+        elif (known := history.find(job_id)) and (run := known.run) and not run.stopped_at:
+            run.stopped_at = at
+            # A run without a start is real only if the job began before the log did.
+            if run.started_at or not known.submitted_at:
+                run.loss = Loss(event.code, event.reason)
+                if len(history.log.lost) < _MAX_AWAITED:
+                    history.log.lost[job_id] = at
         return None
+
+    def _lost_runs(
+        self, event: Event, job_id: str, at: datetime, history: History
+    ) -> Iterator[Ending]:
+        """The lost runs of which this event shows that no eviction or hold will report them.
+
+        Only the log's own times count, so where the data was split makes no difference.
+        """
+        lost = history.log.lost
+        while lost and at - lost[oldest := next(iter(lost))] > _SAME_RUN:
+            yield from self._report_loss(oldest, history)
+        job = history.find(job_id)
+        if job and job.run and job.run.stopped_at:
+            begins = event.code in (Code.SUBMIT, Code.EXECUTE)
+            if begins or at - job.run.stopped_at > _SAME_RUN:
+                yield from self._report_loss(job_id, history)
+
+    def _report_loss(self, job_id: str, history: History) -> Iterator[Ending]:
+        history.log.lost.pop(job_id, None)
+        job = history.find(job_id)
+        if job and (run := job.run) and run.loss and run.stopped_at and not run.evicted:
+            cluster, proc = map(int, job_id.split("."))
+            event = Event(code=run.loss.code, cluster=cluster, proc=proc, time="")
+            yield condor_ending(
+                event, job, run, cluster=self._cluster, ended_at=run.stopped_at, zone=self._zone
+            )
+            run.evicted = True
 
     def _end(self, event: Event, job_id: str, at: datetime, history: History) -> Ending | None:
         if event.code == Code.TERMINATED and job_id in history.terminated:
             # HTCondor can write a 005 again without having run the job again.
             history.forget(job_id, terminated=False)
             return None
+        history.log.lost.pop(job_id, None)
         job = history.job(job_id)
         run = _run_ended_by(event, job, at)
         _take_resources(event, job, run)

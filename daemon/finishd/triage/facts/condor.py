@@ -16,7 +16,9 @@ _OUT_OF_RESOURCES = 34
 _BY_POLICY = (3, 21, 26, _OUT_OF_RESOURCES)
 _OUTPUT_TRANSFER, _INPUT_TRANSFER = 12, 13
 _MEMORY, _DISK = 102, 104
-_FIRST_EVICTION_CODE, _RECONNECT_FAILED, _REMOVED = 1000, 1008, 1023
+_FIRST_EVICTION_CODE, _SHADOW_EXCEPTION, _RECONNECT_FAILED, _REMOVED = 1000, 1002, 1008, 1023
+# Events that stop a run, and the eviction codes that newer versions give for the same.
+_LOST_BY = {"7": _SHADOW_EXCEPTION, "24": _RECONNECT_FAILED}
 
 _MEND = "Mend that, then release the job."
 _ADVICE = {
@@ -42,6 +44,42 @@ _CODES = {
     4: Cause.PERMISSION,
     **dict.fromkeys((5, 25, 27, 32, 33), Cause.CONFIGURATION),
     **dict.fromkeys((20, 46, 47), Cause.TIME_LIMIT),
+}
+# The code names the step that failed, and the reason may say why: the cause, and whether it ran.
+_STEPS = {
+    **dict.fromkeys((17, 19, 24, 35, 45, 48), (Cause.ENVIRONMENT, False)),  # Shadow, hook, image
+    **dict.fromkeys((23, 28, 29, 49), (Cause.PERMISSION, False)),  # The job's account or group
+    **dict.fromkeys((30, 31), (Cause.PERMISSION, True)),
+    **dict.fromkeys((11, 18), (Cause.FILESYSTEM, True)),  # The protocol of a transfer
+    43: (Cause.USER_CODE, False),  # PreCmd
+    44: (Cause.USER_CODE, True),  # PostCmd
+}
+_RERUN = "HTCondor runs it again."
+_LOST = Fact(Cause.NODE_FAILURE, "HTCondor lost the job's machine.", _RERUN)
+_PREEMPTED = Fact(Cause.PREEMPTED, "The job was evicted from its machine.", RUN_AGAIN)
+_NOT_STARTED = Fact(Cause.REQUEUED, "The machine did not start the job.", _RERUN, reads_log=False)
+_EVICTIONS = {
+    **dict.fromkeys((1000, 1001, 1004, 1009, 1010, 1011, 1022, 1037), _PREEMPTED),
+    **dict.fromkeys(range(1013, 1020), _PREEMPTED),
+    **dict.fromkeys((1003, 1006, *range(1026, 1036)), _NOT_STARTED),
+    **dict.fromkeys((1031, 1036), _NOT_STARTED._replace(cause=Cause.NODE_FAILURE)),
+    _SHADOW_EXCEPTION: Fact(Cause.UNKNOWN, "HTCondor's shadow of the job failed.", _RERUN, False),
+    1005: STATES[State.REQUEUED],
+    1007: Fact(Cause.UNKNOWN, "HTCondor's starter of the job failed.", _RERUN, False),
+    _RECONNECT_FAILED: _LOST,
+    1012: Fact(Cause.NODE_FAILURE, "HTCondor crashed on the job's machine.", _RERUN),
+    1020: Fact(Cause.ENVIRONMENT, "The job's virtual machine failed.", _RERUN, False),
+    1021: Fact(Cause.ENVIRONMENT, "The job's container failed.", _RERUN, False),
+    _REMOVED: STATES[State.CANCELLED]._replace(summary="The job was evicted to be removed."),
+    1024: Fact(Cause.FILESYSTEM, "The job's scratch folder could not be used.", _RERUN),
+    1025: Fact(Cause.REQUEUED, "The job saved a checkpoint and left its machine.", _RERUN),
+}
+_STARTER_GONE = re.compile("no longer talk to condor_starter")
+_EVICTED_FOR = {
+    Cause.HOST_OOM: "The job was evicted for using too much memory.",
+    Cause.DISK_FULL: "The job was evicted for lack of disk space.",
+    Cause.TIME_LIMIT: "The job was evicted at a time limit.",
+    Cause.CANCELLED: "The job was evicted because a person held it.",
 }
 _ERRNOS = {
     errno.EPERM: Cause.PERMISSION,
@@ -100,6 +138,9 @@ def _hold(code: object, subcode: object, reason: str) -> Fact:
         return held(_CODES[code])
     if code in _AT_START:
         return held(_ERRNOS.get(subcode, _AT_START[code]), ran=False)
+    if code in _STEPS:
+        cause, ran = _STEPS[code]
+        return held(cause, firm=False, ran=ran)
     if code in (_INPUT_TRANSFER, _OUTPUT_TRANSFER):
         ran = code == _OUTPUT_TRANSFER
         if refusal := _HTTP_REFUSAL.search(reason):
@@ -124,22 +165,32 @@ def _hold(code: object, subcode: object, reason: str) -> Fact:
 
 def _eviction(ending: Ending, live: LiveJob | None, reason: str) -> Fact:
     """A removal or a hold of a running job begins with an eviction too."""
-    code = ending.details.get("evict_code")
+    code = ending.details.get("evict_code") or _LOST_BY.get(str(ending.details.get("lost_by")))
     if ending.details.get("requeued"):
         fact = exit_fact(ending)
         if fact.cause is not Cause.UNKNOWN:
             return fact
         summary = f"{fact.summary.removesuffix('.')} and was put back in the queue."
         return STATES[State.REQUEUED]._replace(summary=summary, firm=False)
-    if code == _REMOVED or (not code and _was_removed(ending, live)):
-        return STATES[State.CANCELLED]._replace(summary="The job was evicted to be removed.")
-    if code == _RECONNECT_FAILED:
-        return STATES[State.NODE_FAIL]._replace(summary="HTCondor lost the job's machine.")
-    if isinstance(code, int) and 0 < code < _FIRST_EVICTION_CODE:
-        hold = _hold(code, ending.details.get("evict_subcode"), reason)
-        return hold._replace(summary="The job was evicted to be held.")
-    if code or (live and (live.phase is Phase.PENDING or _ran_again(ending, live))):
-        return Fact(Cause.PREEMPTED, "The job was evicted from its machine.", RUN_AGAIN)
+    runs_on = live is not None and (live.phase is Phase.PENDING or _ran_again(ending, live))
+    if isinstance(code, int) and code >= _FIRST_EVICTION_CODE:
+        other = Fact(Cause.UNKNOWN, f"The job was evicted with code {code}.", _RERUN, firm=False)
+        fact = _EVICTIONS.get(code, other)
+        if fact.firm:
+            return fact
+        return _LOST if _STARTER_GONE.search(reason) else fact._replace(reason=reason or None)
+    if isinstance(code, int) and code > 0:
+        # A hold's code, though none follows if the job has retry_request_memory or the like.
+        fact = _hold(code, ending.details.get("evict_subcode"), reason)
+        advice = f"If a hold follows: {fact.advice[0].lower()}{fact.advice[1:]}"
+        return fact._replace(
+            summary=_EVICTED_FOR.get(fact.cause, "The job was evicted."),
+            advice=_RERUN if runs_on else advice,
+        )
+    if _was_removed(ending, live):
+        return _EVICTIONS[_REMOVED]
+    if runs_on:
+        return _PREEMPTED
     return Fact(
         Cause.UNKNOWN,
         "The job was evicted, and the event does not say why.",
