@@ -1,9 +1,16 @@
 """Restarts under way: each is stored before the scheduler hears of it, and until its outcome."""
 
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
 import msgspec
 
-from finishd.model.message import Message, decode
+from finishd.model.decision import Outcome, Result
+from finishd.model.ending import Ending, State, make_attempt_id
+from finishd.model.message import decode, outcome_message
 from finishd.model.restarts import Plan, Step
+from finishd.model.verdict import Cause, JobVerdict
+from finishd.store import messages
 from finishd.store.database import Store
 
 _DECODER = msgspec.json.Decoder(Plan)
@@ -39,16 +46,68 @@ def of_job(store: Store, job_id: str) -> list[Plan]:
     return [_DECODER.decode(body) for (body,) in rows]
 
 
-def news_of_watched(store: Store, after_seq: int) -> list[tuple[Plan, Message]]:
-    """The endings and verdicts after `after_seq` that are about other attempts of watched jobs."""
+def news_of_watched(store: Store, after_seq: int) -> Iterator[tuple[Plan, Ending | JobVerdict]]:
+    """The endings and verdicts after `after_seq` that may be about the reruns of watched jobs.
+
+    An attempt that was heard of before the plan's own verdict is no rerun, whatever its date.
+    """
     # CROSS JOIN keeps the few plans as the outer loop.
     rows = store.db.execute(
-        "SELECT plans.body, messages.body FROM plans CROSS JOIN messages USING (job_id)"
-        " WHERE step = ? AND +seq > ? AND kind IN ('finished', 'verdict')"
-        " AND messages.attempt_id != plans.attempt_id ORDER BY seq",
+        "SELECT plans.body, news.body FROM plans CROSS JOIN messages AS news USING (job_id)"
+        " WHERE step = ? AND +news.seq > ? AND news.kind IN ('finished', 'verdict')"
+        " AND news.attempt_id != plans.attempt_id AND NOT EXISTS ("
+        "  SELECT 1 FROM messages AS own, messages AS heard"
+        "  WHERE own.job_id = plans.job_id AND own.attempt_id = plans.attempt_id"
+        "  AND heard.job_id = news.job_id AND heard.attempt_id = news.attempt_id"
+        "  AND own.kind = 'verdict' AND +heard.seq < +own.seq"
+        " ) ORDER BY news.seq",
         (Step.WATCHING, after_seq),
+    ).fetchall()
+    for plan, message in rows:
+        news = decode(message).data
+        assert isinstance(news, Ending | JobVerdict)
+        yield _DECODER.decode(plan), news
+
+
+def has_ending(store: Store, plan: Plan) -> bool:
+    """Whether the restarted attempt's ending was read here, and not only its verdict received."""
+    query = "SELECT 1 FROM messages WHERE job_id = ? AND attempt_id = ? AND kind = 'finished'"
+    about = plan.verdict
+    return store.db.execute(query, (about.job_id, about.attempt_id)).fetchone() is not None
+
+
+def close(
+    store: Store,
+    plan: Plan,
+    result: Result,
+    attempt_id: str | None = None,
+    state: State | None = None,
+    cause: Cause | None = None,
+) -> None:
+    """Replace a watched plan by its outcome. `attempt_id` is the rerun's, where that is known."""
+    about = plan.verdict
+    own_id = make_attempt_id(
+        about.scheduler, about.cluster, about.job_id, f"after {about.attempt_id}"
     )
-    return [(_DECODER.decode(plan), decode(message)) for plan, message in rows]
+    with store.transaction():
+        drop(store, plan)
+        # An attempt has one outcome. If it is another restart's, this one takes an id of its own.
+        for each in (attempt_id, own_id):
+            if each is None or each == about.attempt_id:
+                continue
+            outcome = Outcome(
+                attempt_id=each,
+                scheduler=about.scheduler,
+                cluster=about.cluster,
+                job_id=about.job_id,
+                user=plan.live.user,
+                result=result,
+                restart_of=about.attempt_id,
+                state=state,
+                cause=cause,
+            )
+            if messages.add(store, [outcome_message(outcome, datetime.now(UTC))]):
+                return
 
 
 def prune(store: Store, cutoff: float) -> None:
