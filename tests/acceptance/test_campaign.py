@@ -30,6 +30,8 @@ def test_the_audit_names_each_kind_of_broken_promise():
     due = {"a.finished": "1 failed 1", "a.verdict": "1", "b.finished": "2 completed 0"}
     received = {"a.finished": "1 failed 2", "b.finished": "2 completed 0", "c.finished": "2"}
     audit = SimpleNamespace(received=received, changed=[], restarted=Counter(["7", "9"]))
+    audit.restarts = {"d": "7", "e": "9"}
+    audit.outcomes = {"d": [("b", "failed_again"), ("x", "unknown")], "f": [("y", "unknown")]}
     assert violations(audit, due, ["7", "7", "8"]) == [
         "1 lost: a.verdict (1)",
         "1 unknown ids: c.finished",
@@ -37,4 +39,8 @@ def test_the_audit_names_each_kind_of_broken_promise():
         "1 restarted twice: 7",
         "2 restarted without saying so: 7, 8",
         "1 said to be restarted, but not: 9",
+        "1 restarted without an outcome: 9",
+        "1 with two outcomes: 7",
+        "1 with a wrong outcome: 7",
+        "1 outcomes of no restart: f",
     ]

@@ -13,6 +13,7 @@ import pytest
 
 from tests.campaign.campaign import Campaign
 from tests.campaign.disk import enter_private_mounts
+from tests.campaign.faults import lanes
 from tests.campaign.world import World
 from tests.support import labs
 
@@ -25,7 +26,9 @@ def parse_arguments():
     )
     parser.add_argument("--seed", type=int, default=1, help="decides the faults and their order")
     parser.add_argument("--records", type=int, default=1_000_000, help="the least job endings")
-    parser.add_argument("--faults", type=int, default=200, help="20 give one of each kind")
+    parser.add_argument(
+        "--faults", type=int, default=200, help=f"{sum(map(len, lanes()))} give one of each kind"
+    )
     parser.add_argument("--limit-s", type=int, default=3600, help="after this, check and fail")
     parser.add_argument("--keep", type=Path, help="copy finishd's own logs to this folder")
     parser.add_argument("--verbose", action="store_true", help="name each fault as it begins")
@@ -46,7 +49,8 @@ def summarize(world, campaign):
     print(f"faults    {campaign.struck.total()}: {listed(campaign.struck)}")
     print(f"files     {world.expired} archives deleted after reading; the full disk is {disk}")
     print(f"messages  {listed(kinds)}; repeats {world.audit.repeats:,}")
-    print(f"requeues  {requeues}")
+    results = Counter(result for each in list(world.audit.outcomes.values()) for _, result in each)
+    print(f"requeues  {requeues}, with the outcomes {listed(results)}")
 
 
 def keep_logs(folder, target):

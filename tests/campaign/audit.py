@@ -4,7 +4,7 @@ import contextlib
 import os
 import subprocess
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 
 import msgspec
@@ -13,7 +13,11 @@ import pika
 from tests.campaign.clock import ZONE
 from tests.support.commands import FINISHD
 
-_QUEUE = "audit"
+_VERDICTS = "audit"
+_OWN_QUEUES = (
+    *("alone.finished", "alone.verdicts", "alone.decisions"),
+    *("split.finished", "split.decisions"),
+)
 
 
 class _Data(msgspec.Struct):
@@ -21,6 +25,8 @@ class _Data(msgspec.Struct):
     state: str | None = None
     exit_code: int | None = None
     decision: str | None = None
+    result: str | None = None
+    restart_of: str | None = None
 
 
 class _Message(msgspec.Struct):
@@ -37,20 +43,29 @@ _decode = msgspec.json.Decoder(_Message).decode
 
 
 class Audit:
-    """Consumes everything that the sites publish, through one quorum queue."""
+    """Consumes finishd's own queues. `split.verdicts` is the restarter's, so it has a copy."""
 
-    def __init__(self, node, exchanges):
+    def __init__(self, node):
         self.received = {}
         self.repeats = 0
         self.changed = []
         self.ended_jobs, self.judged_jobs, self.restarted = set(), set(), Counter()
+        self.counts = Counter()
+        """By exchange and kind, without repeats."""
+        self.restarts = {}
+        """The job of each attempt that was restarted."""
+        self.outcomes = defaultdict(list)
+        """By the attempt that was restarted: the rerun's id and the result."""
         self.last_verdict_at = {}
         """By exchange: what the clock of the process that gave it showed."""
         with node.channel() as channel:
-            channel.queue_declare(_QUEUE, durable=True, arguments={"x-queue-type": "quorum"})
-            for exchange in exchanges:
+            # It takes every message, so that the broker returns none when a queue of ours is gone.
+            channel.queue_declare("stranger", durable=True, arguments={"x-max-length": 1})
+            for exchange in ("alone", "split"):
                 channel.exchange_declare(exchange, "topic", durable=True)
-                channel.queue_bind(_QUEUE, exchange, "#")
+                channel.queue_bind("stranger", exchange, "#")
+            channel.queue_declare(_VERDICTS, durable=True, arguments={"x-queue-type": "quorum"})
+            channel.queue_bind(_VERDICTS, "split", "verdict.#")
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._consume, args=(node.url,), daemon=True)
         self._thread.start()
@@ -84,7 +99,9 @@ class Audit:
             connection.ioloop.call_later(0.05, acknowledge)
 
         channel.basic_qos(prefetch_count=2000)
-        channel.basic_consume(_QUEUE, self._on_message)
+        channel.add_on_cancel_callback(lambda _: channel.is_open and channel.close())
+        for queue in (_VERDICTS, *_OWN_QUEUES):
+            channel.basic_consume(queue, self._on_message)
         acknowledge()
 
     def _on_message(self, _channel, method, _properties, body):
@@ -96,12 +113,17 @@ class Audit:
                 self.changed.append(message.id)
             return
         job = int(message.data.job_id.partition(".")[0])
-        if message.id.endswith(".finished"):
+        attempt_id, _, kind = message.id.partition(".")
+        self.counts[method.exchange, kind] += 1
+        if kind == "finished":
             self.ended_jobs.add(job)
-        elif message.id.endswith(".verdict"):
+        elif kind == "verdict":
             self.judged_jobs.add(job)
             self.last_verdict_at[method.exchange] = message.time.timestamp()
+        elif kind == "outcome":
+            self.outcomes[message.data.restart_of].append((attempt_id, message.data.result))
         elif message.data.decision == "restarted":
+            self.restarts[attempt_id] = message.data.job_id
             self.restarted[message.data.job_id] += 1
         self.received[message.id] = message.gist
 
@@ -122,9 +144,18 @@ def due_messages(log):
     return due
 
 
+def _is_right(job_id, rerun_id, result, due):
+    """Every rerun fails for good. One that finishd lost sight of must still be accounted for."""
+    rerun = due.get(f"{rerun_id}.finished", "")
+    return result == "unknown" or (
+        result == "failed_again" and rerun.startswith(f"{job_id} timeout")
+    )
+
+
 def violations(audit, due, requeued):
     """Each broken promise, with its cases."""
     received, requeues = audit.received, Counter(requeued)
+    outcomes = [(job, audit.outcomes.get(id_, [])) for id_, job in audit.restarts.items()]
     found = {
         "lost": [f"{id_} ({gist})" for id_, gist in due.items() if id_ not in received],
         "unknown ids": [id_ for id_ in received if id_ not in due and "outcome" not in id_],
@@ -132,6 +163,12 @@ def violations(audit, due, requeued):
         "restarted twice": [job for job, count in requeues.items() if count > 1],
         "restarted without saying so": list(requeues - audit.restarted),
         "said to be restarted, but not": list(audit.restarted - requeues),
+        "restarted without an outcome": [job for job, said in outcomes if not said],
+        "with two outcomes": [job for job, said in outcomes if len(said) > 1],
+        "with a wrong outcome": [
+            job for job, said in outcomes if not all(_is_right(job, *each, due) for each in said)
+        ],
+        "outcomes of no restart": [id_ for id_ in audit.outcomes if id_ not in audit.restarts],
     }
     return [
         f"{len(cases)} {what}: {', '.join(cases[:5])}" for what, cases in found.items() if cases

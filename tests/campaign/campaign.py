@@ -110,9 +110,13 @@ class Campaign:
                 site.logs[0].lock.release()
 
     def _settle(self):
-        world, received = self._world, self._world.audit.received
+        world, audit, received = self._world, self._world.audit, self._world.audit.received
         for log in world.logs:
             log.flush()
+        self._report("waiting for the last restarts")
+        for site in world.sites:
+            world.comes_true(site.decided, _QUIET_S)
+            site.rerun_requeued()
         self._report("parsing the undisturbed copies")
         for log in world.logs:
             self.due |= due_messages(log) if log.jobs else {}
@@ -124,10 +128,11 @@ class Campaign:
             ):
                 break
             time.sleep(0.5)
+        world.comes_true(lambda: audit.outcomes.keys() >= set(audit.restarts), 2 * _QUIET_S)
         world.comes_true(lambda: False, _GAP_SHOWS_S)
         for process in world.processes:
             world.wait_until(process.ready, f"{process.name} to start")
             process.stop()
         world.check()
         requeued = [job for site in world.sites for job in site.lsf.requeued()]
-        return violations(world.audit, self.due, requeued)
+        return violations(audit, self.due, requeued)

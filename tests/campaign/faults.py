@@ -5,6 +5,7 @@ import string
 import time
 from functools import partial
 
+from tests.campaign import queues
 from tests.campaign.clock import DAYLIGHT_CHANGES
 from tests.campaign.logs import Log
 from tests.support import llm
@@ -157,6 +158,10 @@ def lanes():
         "full_disk": (5, full_disk),
         "hung_log": (3, hung_log),
         "hung_model": (3, hung_model),
+        # Here, since a site must come to rest for these, which it cannot with a full disk.
+        "delete_queue": (3, queues.delete_queue),
+        "replace_queue": (2, queues.replace_queue),
+        "remove_binding": (2, queues.remove_binding),
     }
     broker = {
         "kill_broker": (2, kill_broker),

@@ -1,5 +1,6 @@
 """A cluster: its logs, its stand-in LSF, and the finishd processes that serve it."""
 
+import contextlib
 import os
 import threading
 from datetime import UTC, datetime
@@ -29,7 +30,6 @@ bin_dir = "{nowhere}"
 [amqp]
 url = "{amqp}"
 exchange = "{name}"
-queues = {queues}
 [triage]
 in_daemon = {in_daemon}
 read_timeout_s = 2
@@ -43,6 +43,7 @@ mode = "enforce"
 # No brake may hide a second restart.
 max_age_s = 1e8
 backoff_s = 0
+outcome_poll_s = 15
 max_per_user = 100000
 breaker_restarts = 100000
 """
@@ -70,6 +71,7 @@ class Site:
             )
         ]
         self._reruns, self._rerunning = set(), threading.Lock()
+        self._submitted, self._failures = {}, []
         config = folder / "finishd.toml"
         config.write_text(
             _CONFIG.format(
@@ -81,7 +83,6 @@ class Site:
                 zone=ZONE.key,
                 amqp=world.relay.url,
                 llm=world.model.url,
-                queues='["verdicts"]' if split else "[]",
                 in_daemon=str(not split).lower(),
             )
         )
@@ -106,6 +107,7 @@ class Site:
             end, rng = int(self._world.clock.now()), self._rng
             codes = [rng.choice([1, 2]) if rng.random() < _FAILING else 0 for _ in job_ids]
             records = [log.record(job, end, code) for job, code in zip(job_ids, codes, strict=True)]
+            self._failures += filter(None, codes)
             log.write(job_ids, records)
 
     def new_job(self, output):
@@ -119,7 +121,8 @@ class Site:
     def fail(self, job_id, *, ran_s=600, **fields):
         """LSF knows the job as ended, with its consent to restarts, and writes its record."""
         end = int(self._world.clock.now())
-        times = {"submit": end - 660, "start": end - ran_s, "end": end}
+        submit = self._submitted.setdefault(job_id, end - 660)
+        times = {"submit": submit, "start": end - ran_s, "end": end}
         submitted, started, ended = (datetime.fromtimestamp(t, UTC) for t in times.values())
         known = {"submitted_at": submitted, "started_at": started, "ended_at": ended}
         self.lsf.know([SimpleNamespace(job_id=str(job_id), user="alice", **known)])
@@ -127,11 +130,31 @@ class Site:
             job_id, **{"exit_code": 1, "cwd": self.folder / "jobs"} | times | fields
         )
         with self.logs[0].lock:
+            self._failures.append(job_id)
             self.logs[0].write([job_id], [record], whole=True)
 
     def fail_for_a_restart(self):
         job_id, _ = self.new_job("RuntimeError: CUDA error: uncorrectable ECC error encountered\n")
         self.fail(job_id)
+
+    def decided(self):
+        return self._world.audit.counts[self.name, "decision"] >= len(self._failures)
+
+    @contextlib.contextmanager
+    def at_rest(self):
+        """No job ends meanwhile, and the audit has all messages about those that have."""
+        with contextlib.ExitStack() as stack:
+            for log in self.logs:
+                stack.enter_context(log.lock)
+                log.flush()
+            due = dict.fromkeys(("verdict", "decision"), len(self._failures))
+            due |= {"finished": sum(log.jobs for log in self.logs), "outcome": len(self._reruns)}
+            counts = self._world.audit.counts
+            self._world.wait_until(
+                lambda: all(counts[self.name, kind] >= count for kind, count in due.items()),
+                f"{self.name} to deliver {due}",
+            )
+            yield
 
     def rerun_requeued(self):
         """Each fails at once for good, so that a second requeue would work and be wrong."""

@@ -33,7 +33,7 @@ class World:
         self.node = stack.enter_context(private_node())
         self.relay = stack.enter_context(Relay(self.node.port))
         self.model = stack.enter_context(llm.mock_llm(llm.blames_last_line("data")))
-        self.audit = Audit(self.node, ["alone", "split"])
+        self.audit = Audit(self.node)
         stack.callback(self.audit.close)
         self.sites = self.alone, self.split = [
             Site(folder / name, self, random.Random(f"{seed} {name}"), split=name == "split")
