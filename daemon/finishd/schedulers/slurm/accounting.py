@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from collections.abc import Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
@@ -10,15 +11,21 @@ import msgspec
 
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import Ending
-from finishd.schedulers.commands import Commands
+from finishd.schedulers.control import absolute
 from finishd.schedulers.reading import Notes
-from finishd.schedulers.slurm.endings import slurm_ending
+from finishd.schedulers.slurm.commands import SlurmCommands
+from finishd.schedulers.slurm.endings import nodes_in, slurm_ending
+from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for
+from finishd_parsers.framing import clip
 from finishd_parsers.records import decode
 from finishd_parsers.slurm.jobcomp import Completion
 from finishd_parsers.times import from_epoch
 from finishd_parsers.units import parse_count
 
-_ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,TO"
+FAILED_NODE_FROM = (23, 2)
+_FILES_FROM = (24, 5)
+_WHOLE_EXIT_CODES_FROM = (25, 11)
+_ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _TASK = re.compile(r"([0-9]+)_([0-9]+)")
 _COMPONENT = re.compile(r"([0-9]+)\+([0-9]+)")
 
@@ -47,11 +54,22 @@ class Row(NamedTuple):
     NodeList: str
     JobName: str
     WorkDir: str
+    FailedNode: str = ""
+    StdOut: str = ""
+    StdErr: str = ""
+    exit_code_cut: bool = False
+    """Whether this sacct prints exit codes from 128 up less 128."""
 
     @property
     def key(self) -> str:
-        """Names the attempt."""
-        return f"{self.JobIDRaw}@{self.Submit}"
+        """Names the attempt, or a stretch of it that ended in a resize."""
+        return f"{self.JobIDRaw}@{self.Submit}{' resized' if self.State == 'RESIZING' else ''}"
+
+    @property
+    def details(self) -> dict[str, str | None]:
+        """What only sacct says, and only in newer versions."""
+        said = {"failed_node": self.FailedNode, "stdout": self.StdOut, "stderr": self.StdErr}
+        return {name: clip(value) for name, value in said.items() if value}
 
     @property
     def is_placeholder(self) -> bool:
@@ -67,32 +85,95 @@ class Row(NamedTuple):
         return parse_count(self.End) or 0
 
 
-def ended_between(commands: Commands, start: int, end: int) -> list[Row]:
+def ended_between(commands: SlurmCommands, start: int, end: int) -> list[Row]:
     """Every attempt that ended in this span, oldest first. Raises SchedulerUnavailableError."""
+    # With states, the span is about the end, and jobs that never became eligible count too.
+    span = f"--state={_ENDED_STATES}", f"--starttime={_utc(start)}", f"--endtime={_utc(end)}"
+    return sorted(rows_of(commands, *span), key=lambda row: (row.end_time, row.Submit))
+
+
+def rows_of(commands: SlurmCommands, *filters: str) -> list[Row]:
+    """With what this version has to say, and its files' full names instead of patterns."""
+    release = commands.release("sacct")
+    # A field that sacct does not know fails the whole query.
+    fields = [name for name in Row._fields if name not in Row._field_defaults]
+    fields += ["FailedNode"] if release >= FAILED_NODE_FROM else []
+    fields += ["StdOut", "StdErr"] if release >= _FILES_FROM else []
+    expands = Dialect(release).slurm_expands
+    table = _sacct(commands, fields, *filters, *(["--expand-patterns"] if expands else []))
+    rows = [Row(**cells, exit_code_cut=release < _WHOLE_EXIT_CODES_FROM) for cells in table]
+    if release < _FILES_FROM:
+        return rows
+    dialect = None if expands else _dialect(commands, rows, release)
+    rows = [
+        row._replace(StdOut=_file(row.StdOut, row, dialect), StdErr=_file(row.StdErr, row, dialect))
+        for row in rows
+    ]
+    leaders = {(row.JobID, row.Start): row for row in rows if row.JobID.endswith("+0")}
+    return [_with_leaders_files(row, leaders) for row in rows]
+
+
+def _sacct(commands: SlurmCommands, fields: Sequence[str], *filters: str) -> list[dict[str, str]]:
     # sacct escapes nothing. No name can hold a delimiter that nobody knew before.
     delimiter = f"|{secrets.token_hex(6)}|"
     done = commands.run(
         "sacct",
         *("--allusers", "--allocations", "--duplicates", "--local", "--noconvert"),
         *("--noheader", "--parsable", f"--delimiter={delimiter}"),
-        f"--format={','.join(Row._fields)}",
-        # With states, the span is about the end, and jobs that never became eligible count too.
-        f"--state={_ENDED_STATES}",
-        f"--starttime={_utc(start)}",
-        f"--endtime={_utc(end)}",
+        f"--format={','.join(fields)}",
+        *filters,
         env={"TZ": "UTC", "SLURM_TIME_FORMAT": "%s"},
     )
     *cells, rest = decode(done.stdout).split(delimiter)
-    width = len(Row._fields)
+    width = len(fields)
     # Some versions exit with 0 after a query has failed.
     if done.status != 0 or (not cells and "error" in done.stderr):
         raise SchedulerUnavailableError(done.complaint)
     if len(cells) % width or rest.strip():
         raise SchedulerUnavailableError("sacct did not print the columns that it was asked for")
-    rows = [
-        Row(cells[at].strip(), *cells[at + 1 : at + width]) for at in range(0, len(cells), width)
+    return [
+        dict(zip(fields, [cells[at].strip(), *cells[at + 1 : at + width]], strict=True))
+        for at in range(0, len(cells), width)
     ]
-    return sorted(rows, key=lambda row: (row.end_time, row.Submit))
+
+
+def _dialect(commands: SlurmCommands, rows: list[Row], release: tuple[int, int]) -> Dialect:
+    try:
+        patterns = (name for row in rows for name in (row.StdOut, row.StdErr))
+        return dialect_for(commands, "sacct", patterns)
+    except SchedulerUnavailableError:
+        return Dialect(release)  # Endings do not wait for a controller that is down.
+
+
+def _file(said: str, row: Row, dialect: Dialect | None) -> str:
+    """Without a dialect, sacct has expanded the name."""
+    if not said or dialect is None:
+        return absolute(said, row.WorkDir) or ""
+    array_id, _, task = row.JobID.partition("_")
+    # The script runs on the first node, unless `--batch` says otherwise.
+    node = next(iter(nodes_in(row.NodeList)), None) if "N" in said else None
+    writer = Writer(row.JobIDRaw, array_id, task, row.User, row.JobName, row.WorkDir, node)
+    return dialect.file(said, writer) or ""
+
+
+def _with_leaders_files(row: Row, leaders: dict[tuple[str, str], Row]) -> Row:
+    """sacct names files for every component of a heterogeneous job, but only the leader's exist."""
+    if not (component := _COMPONENT.fullmatch(row.JobID)):
+        return row
+    leader = leaders.get((f"{component[1]}+0", row.Start))
+    stdout, stderr = (leader.StdOut, leader.StdErr) if leader else ("", "")
+    return row._replace(StdOut=stdout, StdErr=stderr)
+
+
+def _state(row: Row) -> str:
+    """A requeue overwrites the state of an attempt that had ended, which jobcomp keeps."""
+    state = row.State.partition(" by ")[0]
+    if state != "REQUEUED":
+        return state
+    if row.FailedNode and row.ExitCode in ("0:0", "1:0"):
+        return "NODE_FAIL"
+    # Slurm's own SIGTERM and SIGKILL may stand for a time limit, a preemption or the requeue.
+    return state if row.ExitCode in ("0:0", "0:15", "0:9") else "FAILED"
 
 
 def _utc(epoch: int) -> str:
@@ -107,15 +188,13 @@ def row_ending(row: Row, notes: Notes, *, cluster: str, zone: tzinfo) -> Ending 
     )
     if job_id is None or uid is None or submitted_at is None or ended_at is None:
         return None
-    state, _, cancelled_by = row.State.partition(" by ")
     task, component = _TASK.fullmatch(row.JobID), _COMPONENT.fullmatch(row.JobID)
     record = Completion(
         job_id=job_id,
         user=row.User,
         uid=uid,
         name=row.JobName,
-        # A requeue overwrites the state of an attempt that had failed; jobcomp keeps it.
-        state="FAILED" if state == "REQUEUED" and row.ExitCode != "0:0" else state,
+        state=_state(row),
         partition=row.Partition,
         time_limit=row.TimelimitRaw,
         start_time=row.Start,
@@ -144,7 +223,10 @@ def row_ending(row: Row, notes: Notes, *, cluster: str, zone: tzinfo) -> Ending 
         started_at=started_at,
         ended_at=ended_at,
     )
-    own = {"seen_in": "sacct", "cancelled_by_uid": parse_count(cancelled_by)}
+    cancelled_by = parse_count(row.State.partition(" by ")[2])
+    own = {"seen_in": "sacct", "cancelled_by_uid": cancelled_by, **row.details}
+    if row.exit_code_cut and ending.exit_code:
+        own["exit_code_cut"] = True
     if row.is_placeholder:
         ending = msgspec.structs.replace(ending, user=None, name=None)
         own["uid"] = None

@@ -7,10 +7,12 @@ never a hold to release that might be a person's.
 
 import math
 import re
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import structlog
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
@@ -18,7 +20,6 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending
 from finishd.model.live import LiveJob, Obstacle, Phase
-from finishd.schedulers.commands import Commands
 from finishd.schedulers.control import (
     Fitted,
     RefusedError,
@@ -28,10 +29,14 @@ from finishd.schedulers.control import (
     same_owner,
 )
 from finishd.schedulers.slurm import placement, queue
+from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.identity import slurm_attempt_id
+from finishd.schedulers.slurm.output_names import Dialect
+from finishd.schedulers.slurm.recall import recall
 from finishd_parsers.hostlist import compress_hostlist
-from finishd_parsers.records import decode
 from finishd_parsers.units import parse_count, parse_size_bytes
+
+log = structlog.get_logger()
 
 # Anything else, a timeout above all, leaves open whether the command took effect.
 _REFUSALS = re.compile(
@@ -42,15 +47,18 @@ _REFUSALS = re.compile(
 # A job's processes can go on writing for KillWait after its end.
 _LAST_WORDS = timedelta(minutes=2)
 _MB = 2**20
+_RECALL_REST_S = 60
 
 
 class SlurmControl:
     forgets_soon = True
 
     def __init__(self, config: Config) -> None:
-        self._commands = Commands(config.slurm)
+        self._commands = SlurmCommands(config.slurm)
         self._zone = config.zone
         self._cluster: str | None = None
+        self._dialect = Dialect()
+        self._recall_from = 0.0
 
     def available(self) -> bool:
         return self._commands.exist("squeue", "scontrol")
@@ -58,17 +66,43 @@ class SlurmControl:
     def cluster_name(self) -> str:
         """ClusterName, as the controller has it. Asked once."""
         if self._cluster is None:
-            settings = decode(self._commands.output("scontrol", "show", "config"))
-            if not (found := re.search(r"^ClusterName\s*= (\S+)", settings, re.MULTILINE)):
-                raise SchedulerUnavailableError("scontrol show config names no cluster")
-            self._cluster = found[1]
+            self._cluster = self._commands.setting("ClusterName")
+        if self._cluster is None:
+            raise SchedulerUnavailableError("scontrol show config names no cluster")
         return self._cluster
 
     def reaches(self, cluster: str) -> bool:
         return cluster == DEFAULT_CLUSTER or cluster.lower() == self.cluster_name().lower()
 
     def look_up(self, job_ids: Sequence[str]) -> dict[str, LiveJob]:
-        return queue.look_up(self._commands, job_ids)
+        jobs, dialect = queue.look_up(self._commands, job_ids)
+        if dialect != Dialect():
+            self._dialect = dialect  # For `output_files`, which may not ask.
+        return jobs
+
+    def recall(self, endings: Sequence[Ending]) -> dict[str, Ending]:
+        """By attempt id, the endings that slurmdbd knows, with what sacct adds to their details.
+
+        That is `failed_node` from Slurm 23.02, and `stdout` and `stderr` from 24.05. Never raises.
+        """
+        if time.monotonic() < self._recall_from or not self._commands.exist("sacct", "scontrol"):
+            return {}
+        try:
+            asked = [
+                each
+                for each in endings
+                if each.details.get("seen_in") != "sacct" and self.reaches(each.cluster)
+            ]
+            return recall(self._commands, asked, self._zone)
+        except SchedulerUnavailableError as error:
+            # Asking a dead slurmdbd again at once would cost every batch its timeout.
+            self._recall_from = time.monotonic() + _RECALL_REST_S
+            log.warning(
+                "sacct_unavailable",
+                problem=str(error),
+                effect="failed nodes and the logs of purged jobs may not be found",
+            )
+            return {}
 
     def same_attempt(self, ending: Ending, live: LiveJob) -> bool:
         if not same_owner(ending, live) or live.submitted_at is None:
@@ -98,8 +132,14 @@ class SlurmControl:
         return slurm_attempt_id(cluster, live.job_id, live.submitted_at.astimezone(self._zone))
 
     def output_files(self, ending: Ending, live: LiveJob | None) -> tuple[Path, ...]:
-        if live is not None:
+        if live is not None and self.same_attempt(ending, live):
             return distinct_files(live.stdout, live.stderr)
+        recorded = [absolute(ending.details.get(name), None) for name in ("stdout", "stderr")]
+        if recorded[0]:
+            return distinct_files(*recorded)
+        if live is not None:
+            node = next(iter(ending.nodes), None)
+            return distinct_files(*queue.earlier_files(live, node, self._dialect))
         job_id = str(ending.details.get("het_job_id") or ending.job_id)
         if not queue.JOB_ID.fullmatch(job_id):
             return ()

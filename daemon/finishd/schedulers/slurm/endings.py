@@ -1,4 +1,4 @@
-"""From what Slurm says of an attempt to an ending, the same way for jobcomp and for sacct."""
+"""From what Slurm says of an attempt to an ending: the same way for jobcomp, sacct and squeue."""
 
 from datetime import datetime
 
@@ -17,12 +17,13 @@ from finishd_parsers.units import (
     parse_tres,
 )
 
-NO_ENDING = frozenset({"RUNNING", "SUSPENDED", "RESIZING", "REVOKED"})
-"""A job that shrank runs on, and a revoked one runs on another cluster of its federation."""
+NO_ENDING = frozenset({"RUNNING", "SUSPENDED", "REVOKED"})
+"""A revoked job runs on another cluster of its federation."""
 
 _STATES = {
     "COMPLETED": State.COMPLETED,
     "CANCELLED": State.CANCELLED,
+    "REVOKED": State.CANCELLED,
     "TIMEOUT": State.TIMEOUT,
     "DEADLINE": State.TIMEOUT,
     "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
@@ -64,7 +65,7 @@ def slurm_ending(
     never_ran = record.node_list in ("(null)", "None assigned")
     started_at = to_utc_before(started_at, ended_at) if started_at and not never_ran else None
     state = _STATES.get(record.state, State.FAILED)
-    code, _, signal = record.exit_code.partition(":")
+    exit_code, signal = _status(record, never_ran)
     tres = parse_tres(record.tres)
     return Ending(
         attempt_id=attempt_id,
@@ -73,15 +74,16 @@ def slurm_ending(
         job_id=job_id,
         user=clip(record.user),
         name=clip(record.name),
-        queue=clip(record.partition),
+        # Before 25.05 this lists all that were asked for, and a start moves the one used ahead.
+        queue=clip(record.partition if never_ran else record.partition.partition(",")[0]),
         state=state,
-        exit_code=None if parse_count(signal) else parse_count(code),
-        signal=parse_count(signal) or None,
+        exit_code=exit_code,
+        signal=signal,
         submitted_at=submitted_at and to_utc_before(submitted_at, started_at or ended_at),
         started_at=started_at,
         ended_at=ended_at,
         elapsed_s=max(int((ended_at - started_at).total_seconds()), 0) if started_at else None,
-        nodes=_nodes(record.node_list),
+        nodes=nodes_in(record.node_list),
         cpus=parse_count(record.proc_count) or parse_count(tres.get("cpu", "")),
         gpus=gpu_count(tres),
         memory_requested_bytes=parse_size_bytes(tres.get("mem", "")),
@@ -104,7 +106,18 @@ def slurm_ending(
     )
 
 
-def _nodes(node_list: str) -> tuple[str, ...]:
+def _status(record: Completion, never_ran: bool) -> tuple[int | None, int | None]:
+    """The exit code and the signal, of which at most one is set."""
+    never_launched = never_ran and record.state == "FAILED"
+    ended_by_slurm = never_launched or record.state in ("NODE_FAIL", "BOOT_FAIL")
+    # Slurm then stores a bare 1, which jobcomp and squeue take for a signal and sacct for a code.
+    if ended_by_slurm and record.exit_code in ("0:1", "1:0"):
+        return None, None
+    code, _, signal = record.exit_code.partition(":")
+    return (None, number) if (number := parse_count(signal)) else (parse_count(code), None)
+
+
+def nodes_in(node_list: str) -> tuple[str, ...]:
     try:
         return expand_hostlist(node_list)
     except ValueError:
@@ -118,6 +131,8 @@ def _step_failed(record: Completion, state: State, notes: Notes) -> bool:
     of a killed one. So an attempt that may be followed by another notes what it leaves behind.
     """
     key, derived = f"derived:{record.job_id}", record.derived_exit_code
+    if record.state == "RESIZING":
+        return False
     if state is not State.COMPLETED:
         left = [*(_KILLED_STEP if state in _RUNS_AGAIN else ()), derived[:16]]
         if left[0] not in _CLEAN:

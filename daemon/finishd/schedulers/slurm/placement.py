@@ -12,7 +12,7 @@ from finishd_parsers.records import decode
 from finishd_parsers.units import parse_count
 
 # With a suffix other than these the node does not respond, or is in maintenance.
-_USABLE = re.compile(r"(idle|mixed|allocated|completing|planned|reserved)[-+~#%]?")
+_USABLE = re.compile(r"(idle|mixed|allocated|blocked|completing|planned|reserved)[-+~#%]?")
 
 
 class Node(NamedTuple):

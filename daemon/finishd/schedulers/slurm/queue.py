@@ -12,8 +12,9 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import State
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.control import consent_in
-from finishd.schedulers.slurm.output_names import output_name
+from finishd.schedulers.control import absolute, consent_in
+from finishd.schedulers.slurm.commands import SlurmCommands
+from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for, is_plain
 from finishd_parsers.hostlist import expand_hostlist
 from finishd_parsers.slurm.squeue import parse_squeue, squeue_format
 from finishd_parsers.times import from_epoch
@@ -23,12 +24,13 @@ from finishd_parsers.units import parse_count, parse_size_bytes, parse_tres
 JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:[_+][0-9]{1,7})?")
 
 _GRES = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
+_FILES = ("STDOUT", "STDERR")
 _FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserName", "Name"),
     *("State", "Reason", "Requeue", "RestartCnt", "BatchFlag", "Account", "Partition", "Comment"),
     *("SubmitTime", "StartTime", "EndTime", "WorkDir", "STDOUT", "STDERR", "BatchHost"),
     *("NodeList", "ReqNodes", "Feature", "Reservation", "tres-alloc", "MinMemory", "mem-per-tres"),
-    *("exit_code", "DerivedEC", *_GRES),
+    *("exit_code", "DerivedEC", "UserID", "QOS", "TimeLimit", *_GRES),
 )
 _ENDED = {
     "COMPLETED": State.COMPLETED,
@@ -45,7 +47,7 @@ _ENDED = {
 _PHASES = {
     **dict.fromkeys(_ENDED, Phase.ENDED),
     **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.COMPLETING),
-    **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_FED"), Phase.PENDING),
+    **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_FED", "EXPEDITING"), Phase.PENDING),
     **dict.fromkeys(("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"), Phase.HELD),
 }
 # For one id squeue fetches that job or array alone; for a list it fetches every job there is.
@@ -79,11 +81,17 @@ def hosts(text: str) -> tuple[str, ...]:
         raise SchedulerUnavailableError(f"cannot read Slurm's answer: {error}") from None
 
 
-def look_up(commands: Commands, job_ids: Sequence[str]) -> dict[str, LiveJob]:
-    valid = [each for each in job_ids if (m := JOB_ID.fullmatch(each)) and int(m[1]) < 2**32]
+def is_job_id(text: str) -> bool:
+    return bool((found := JOB_ID.fullmatch(text)) and int(found[1]) < 2**32)
+
+
+def look_up(commands: SlurmCommands, job_ids: Sequence[str]) -> tuple[dict[str, LiveJob], Dialect]:
+    """The jobs, and the dialect of the patterns that name their files."""
+    valid = list(filter(is_job_id, job_ids))
     rows = _fetch(commands, valid)
     leaders = {rows[each]["HetJobID"] for each in valid if each in rows} - {""}
     rows |= _fetch(commands, sorted(leaders - rows.keys()))
+    dialect = _name_files(commands, list({row["JobID"]: row for row in rows.values()}.values()))
     components: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in rows.values():
         components[row["HetJobID"]][row["JobID"]] = row
@@ -92,10 +100,53 @@ def look_up(commands: Commands, job_ids: Sequence[str]) -> dict[str, LiveJob]:
         if found := rows.get(job_id):
             leader = found["HetJobID"]
             jobs[job_id] = _heterogeneous(found, components[leader]) if leader else _live(found)
-    return jobs
+    return jobs, dialect
 
 
-def _fetch(commands: Commands, job_ids: Sequence[str]) -> dict[str, Row]:
+def _name_files(commands: SlurmCommands, rows: list[Row]) -> Dialect:
+    """Give each row the full names of its files, as `stdout` and `stderr`."""
+    for row in rows:
+        # An unset StdErr repeats StdOut on 22.05, and is empty later.
+        row["STDERR"] = row["STDERR"] or row["STDOUT"]
+    dialect = dialect_for(commands, "squeue", (row[name] for row in rows for name in _FILES))
+    hard = [_part_id(row) for row in rows if not is_plain(row["STDOUT"], row["STDERR"])]
+    expanded = _fetch(commands, hard, "--expand-patterns") if dialect.slurm_expands else {}
+    for row in rows:
+        said = expanded.get(row["JobID"])
+        # The job may have been requeued between the two queries.
+        if said and row["BatchHost"] and said["SubmitTime"] == row["SubmitTime"]:
+            files = [absolute(said[name] or said["STDOUT"], row["WorkDir"]) for name in _FILES]
+        else:
+            files = [dialect.file(row[name], _writer(row)) for name in _FILES]
+        row["stdout"], row["stderr"] = (file or "" for file in files)
+    return dialect
+
+
+def _writer(row: Row) -> Writer:
+    return Writer(
+        *(row["JobID"], row["ArrayJobID"], row["ArrayTaskID"]),
+        *(row["UserName"], row["Name"], row["WorkDir"]),
+        node=row["BatchHost"] or None,
+        restarts=parse_count(row["RestartCnt"]),
+    )
+
+
+def earlier_files(live: LiveJob, node: str | None, dialect: Dialect) -> list[str | None]:
+    """The files of the attempt before the present one, whose script ran on `node`."""
+    said = live.details
+    patterns = said.get("stdout_pattern", ""), said.get("stderr_pattern", "")
+    if is_plain(*patterns) or not live.restarts:
+        return [live.stdout, live.stderr]
+    writer = Writer(
+        *(said["raw_job_id"], live.array_id or "", live.job_id.partition("_")[2]),
+        *(live.user, said["name"], live.workdir or ""),
+        node=node,
+        restarts=live.restarts - 1,
+    )
+    return [dialect.file(pattern, writer) for pattern in patterns]
+
+
+def _fetch(commands: Commands, job_ids: Sequence[str], *options: str) -> dict[str, Row]:
     """The rows of these jobs and perhaps their siblings, under every id that names each."""
     families: dict[str, set[str]] = defaultdict(set)
     for job_id in job_ids:
@@ -103,7 +154,7 @@ def _fetch(commands: Commands, job_ids: Sequence[str]) -> dict[str, Row]:
     asked = [ids.pop() if len(ids) == 1 else family for family, ids in families.items()]
     rows = {}
     for chunk in chunks(asked, 1 if len(asked) <= _MAX_SINGLE_QUERIES else _IDS_A_QUERY):
-        for row in squeue(commands, _FIELDS, "--states=all", f"--jobs={','.join(chunk)}"):
+        for row in squeue(commands, _FIELDS, "--states=all", f"--jobs={','.join(chunk)}", *options):
             # A row for the tasks that have yet to start is no job that could have ended.
             if not row["ArrayTaskID"] or row["ArrayTaskID"].isdigit():
                 rows[row["JobID"]] = rows[_task_id(row)] = rows[_part_id(row)] = row
@@ -125,7 +176,11 @@ def _heterogeneous(row: Row, components: dict[str, Row]) -> LiveJob:
     if row["JobID"] != row["HetJobID"]:
         leader = _live(components.get(row["HetJobID"], row))
         return replace(
-            job, stdout=leader.stdout, stderr=leader.stderr, obstacle=Obstacle.NOT_LEADER
+            job,
+            stdout=leader.stdout,
+            stderr=leader.stderr,
+            obstacle=Obstacle.NOT_LEADER,
+            details=job.details | {"stdout_pattern": "", "stderr_pattern": ""},
         )
     parts = tuple(replace(_live(each), job_id=_part_id(each)) for each in components.values())
     lingering = job.phase is Phase.ENDED and any(part.phase is not Phase.ENDED for part in parts)
@@ -161,8 +216,8 @@ def _live(row: Row) -> LiveJob:
         started_at=None if phase in (Phase.PENDING, Phase.HELD) else _time(row["StartTime"]),
         ended_at=_time(row["EndTime"]) if phase in (Phase.ENDED, Phase.COMPLETING) else None,
         workdir=row["WorkDir"] or None,
-        stdout=output_name(row["STDOUT"], row) if batch else None,
-        stderr=output_name(row["STDERR"] or row["STDOUT"], row) if batch else None,
+        stdout=row["stdout"] or None if batch else None,
+        stderr=row["stderr"] or None if batch else None,
         account=row["Account"] or None,
         queue=row["Partition"] or None,
         array_id=row["ArrayJobID"] if row["ArrayTaskID"] else None,
@@ -170,7 +225,7 @@ def _live(row: Row) -> LiveJob:
         restarts=restarts,
         nodes=nodes,
         memory_bytes=total_bytes // len(nodes) or None if resizable else None,
-        obstacle=_obstacle(row),
+        obstacle=_obstacle(row, phase),
         details={
             "start_forecast": row["StartTime"],
             "required_nodes": row["ReqNodes"],
@@ -181,13 +236,31 @@ def _live(row: Row) -> LiveJob:
             "min_memory": row["MinMemory"],
             "name": row["Name"],
             "tres": row["tres-alloc"],
-            "exit_code": row["exit_code"],
-            "derived_exit_code": row["DerivedEC"],
+            "exit_code": _status(row["exit_code"]),
+            "derived_exit_code": _status(row["DerivedEC"]),
+            "job_state": row["State"],
+            "raw_job_id": row["JobID"],
+            "het_job_id": row["HetJobID"],
+            "het_job_offset": row["HetJobOffset"],
+            "uid": row["UserID"],
+            "qos": row["QOS"],
+            "time_limit": row["TimeLimit"],
+            "stdout_pattern": row["STDOUT"],
+            "stderr_pattern": row["STDERR"],
         },
     )
 
 
-def _obstacle(row: Row) -> Obstacle | None:
+def _status(text: str) -> str:
+    """As `code:signal`, where 22.05 prints a wait status."""
+    status = parse_count(text)
+    return text if status is None else f"{status >> 8 & 0xFF}:{status & 0x7F}"
+
+
+def _obstacle(row: Row, phase: Phase) -> Obstacle | None:
+    if phase is Phase.HELD:
+        by_person = row["Reason"] in ("JobHeldUser", "JobHeldAdmin")
+        return Obstacle.HELD_BY_PERSON if by_person else Obstacle.HELD_BY_SITE
     if row["BatchFlag"] == "0":
         return Obstacle.INTERACTIVE
     return Obstacle.NOT_REQUEUEABLE if row["Requeue"] == "0" else None

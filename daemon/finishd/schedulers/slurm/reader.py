@@ -6,6 +6,7 @@ import msgspec
 
 from finishd.schedulers.reading import Batch, Notes
 from finishd.schedulers.slurm.endings import NO_ENDING, slurm_ending
+from finishd.schedulers.slurm.resizes import across_resizes
 from finishd_parsers.records import Malformed
 from finishd_parsers.slurm.jobcomp import parse_jobcomp
 from finishd_parsers.times import OUT_OF_ORDER, parse_time, to_utc
@@ -57,6 +58,7 @@ class JobcompReader:
                 started_at=started_at,
                 ended_at=last.ended_at,
             )
-            batch.endings.append(ending)
+            if whole := across_resizes(ending, notes):
+                batch.endings.append(whole)
         notes[_LOG_NOTE] = msgspec.json.encode(last)
         return batch

@@ -9,8 +9,9 @@ from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
 from finishd.model.message import FinishedMessage, finished_message
-from finishd.schedulers.commands import Commands
 from finishd.schedulers.slurm.accounting import Row, ended_between, row_ending
+from finishd.schedulers.slurm.commands import SlurmCommands
+from finishd.schedulers.slurm.resizes import across_resizes
 from finishd.service.loop import Loop
 from finishd.service.sources.overlap import without_twins
 from finishd.store import messages, set_aside
@@ -62,7 +63,7 @@ class SacctSource(Loop):
 
     def reload(self, config: Config) -> None:
         self._config = config
-        self._commands = Commands(config.slurm)
+        self._commands = SlurmCommands(config.slurm)
 
     def idle(self) -> bool:
         return self._caught_up
@@ -136,9 +137,12 @@ class SacctSource(Loop):
         ending = row_ending(row, self._notes, cluster=cluster, zone=self._config.zone)
         if ending is None:
             reason = "the row lacks its id or its times"
-            set_aside.add(self._store, "malformed", "sacct", 0, reason, "|".join(row).encode())
+            raw = "|".join(cell for cell in row if isinstance(cell, str)).encode()
+            set_aside.add(self._store, "malformed", "sacct", 0, reason, raw)
             log.warning("record_malformed", file="sacct", job_id=row.JobID, reason=reason)
-        elif not (self._config.slurm.logs and self._known_by_another_id(ending)):
+            return
+        ending = across_resizes(ending, self._notes)
+        if ending and not (self._config.slurm.logs and self._known_by_another_id(ending)):
             messages.add(self._store, map(finished_message, without_twins(self._store, [ending])))
 
     def _known_by_another_id(self, ending: Ending) -> bool:
@@ -151,7 +155,16 @@ class SacctSource(Loop):
             if isinstance(message, FinishedMessage) and message.data.scheduler is Scheduler.SLURM
         )
         return ending.started_at is not None and any(
-            (other.details.get("raw_job_id"), other.started_at) == (raw_job_id, ending.started_at)
+            other.details.get("raw_job_id") == raw_job_id
             and (other.cluster == ending.cluster or other.details.get("record_cut"))
+            and (other.started_at == ending.started_at or _end_of_one_resized(other, ending))
             for other in known
         )
+
+
+def _end_of_one_resized(one: Ending, other: Ending) -> bool:
+    """Each source may have seen other stretches of a resized job, and so give it another start."""
+    resized = one.details.get("resized") or other.details.get("resized")
+    return bool(resized) and (
+        one.submitted_at == other.submitted_at or one.ended_at == other.ended_at
+    )

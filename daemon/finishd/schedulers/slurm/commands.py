@@ -1,0 +1,43 @@
+"""Slurm's commands, and what they say about the site that seldom changes."""
+
+import math
+import re
+import time
+
+from finishd.config.schedulers import SchedulerConfig
+from finishd.schedulers.commands import Commands
+from finishd_parsers.records import decode
+
+_KEEP_S = 600
+"""Slurm is upgraded, and nodes are added, while finishd runs."""
+
+
+class SlurmCommands(Commands):
+    """Each method may raise SchedulerUnavailableError."""
+
+    def __init__(self, config: SchedulerConfig) -> None:
+        super().__init__(config)
+        self._answers: dict[tuple[str, ...], tuple[float, str]] = {}
+
+    def release(self, program: str) -> tuple[int, int]:
+        """Such as (24, 11). A site's wrapper that does not say counts as the oldest."""
+        found = re.search(r"^slurm\S* (\d+)\.(\d+)", self._kept(program, "--version"), re.M)
+        return (int(found[1]), int(found[2])) if found else (0, 0)
+
+    def setting(self, name: str) -> str | None:
+        """The first word of one of the controller's settings."""
+        found = re.search(rf"^{name}\s*= (\S+)", self._kept("scontrol", "show", "config"), re.M)
+        return found[1] if found else None
+
+    def host_names(self) -> dict[str, str]:
+        """The short host name of each node that has another than its own name."""
+        listing = self._kept("sinfo", "--all", "--Node", "--noheader", "-o", "%N %n")
+        pairs = re.findall(r"^(\S+) ([A-Za-z][\w-]*)", listing, re.M)
+        return {node: host for node, host in pairs if node != host}
+
+    def _kept(self, *command: str) -> str:
+        asked_at, answer = self._answers.get(command, (-math.inf, ""))
+        if time.monotonic() - asked_at > _KEEP_S:
+            answer = decode(self.output(*command))
+            self._answers[command] = time.monotonic(), answer
+        return answer
