@@ -19,6 +19,7 @@ _MAX_WITNESSES = 2
 _NUMBER = re.compile(r"\d{1,9}", re.ASCII)
 _DEVICE = re.compile(r"(?:\[default|:\d+:\d+ \[)(\d+)\]")
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
+_SRUN = re.compile(r"srun: error: (?:([\w.-]+): tasks? )?", re.ASCII)
 _HOST = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
 
 
@@ -40,10 +41,21 @@ def guilty_rank(root: Hit, finding: Finding, exits: list[Exit]) -> int | None:
 
 
 def suspect_nodes(finding: Finding, exits: list[Exit], nodes: Sequence[str]) -> tuple[str, ...]:
-    """`nodes` are the attempt's own, if known: no other can be a suspect."""
+    """`nodes` are those of the attempt's record, if known.
+
+    No other can be a suspect unless srun names it, as it does the nodes of a heterogeneous job's
+    other components.
+    """
     root = finding.root
     if root is None or root.cause not in _FAULTS_OF_NODES:
         return ()
+    failed = [each.node for each in exits if each.cue is Cue.TASK_FAILED and each.node]
+    by_srun = [*failed, *_named_by_srun([root, *finding.others])]
+    known = {_short(node): node for node in (*by_srun, *nodes)}
+    in_components = bool(nodes) and len(known) > len(set(map(_short, nodes)))
+    if in_components:
+        # `srun -l` counts tasks across the components, and srun's own lines within each.
+        exits = [each for each in exits if each.cue is not Cue.TASK_FAILED]
     alike = [root, *(h for h in finding.others if h.cause is root.cause and h.role is root.role)]
     names = [name for hit in alike if hit.node for name in _expand(hit.node)]
     if root.cause is Cause.NODE_FAILURE:
@@ -57,13 +69,17 @@ def suspect_nodes(finding: Finding, exits: list[Exit], nodes: Sequence[str]) -> 
         if not names and speaker_of(root.text)[:2] == (None, None):
             first = _first_exit(finding, exits, None)
             names = [first.node] if first and first.node else []
-    if not names and len(nodes) == 1 and root.cause in (Cause.GPU_HARDWARE, Cause.NODE_FAILURE):
-        names = list(nodes)
+        if not names and in_components and root.cause is Cause.GPU_HARDWARE:
+            names = failed[:1]
     names = [name.rstrip(".") for name in names if _HOST.fullmatch(name) and name != "localhost"]
     if nodes:
-        known = {_short(node): node for node in nodes}
         names = [known[_short(name)] for name in names if _short(name) in known]
     return tuple(dict.fromkeys(names))[:_MAX_SUSPECTS]
+
+
+def _named_by_srun(hits: list[Hit]) -> list[str]:
+    lines = ((hit, found) for hit in hits if (found := _SRUN.search(hit.text)))
+    return [name for hit, found in lines for name in _expand(found[1] or hit.node)]
 
 
 def _host_of(hit: Hit, finding: Finding, exits: list[Exit]) -> str | None:

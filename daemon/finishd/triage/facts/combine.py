@@ -44,9 +44,18 @@ def combine(ending: Ending, fact: Fact, reading: Reading) -> Verdict:
     verdict = _deciding(ending, fact, reading) or _of_fact(ending, fact, reading)
     if ending.state is State.CANCELLED and verdict.action is Action.RESTART:
         verdict = _of_fact(ending, STATES[State.CANCELLED], reading)
+    return replace(verdict, suspect_nodes=_suspects(ending, fact, verdict))
+
+
+def _suspects(ending: Ending, fact: Fact, verdict: Verdict) -> tuple[str, ...]:
+    if fact.suspect_nodes:
+        return fact.suspect_nodes
+    # The record of a heterogeneous job's component has only some of the nodes that wrote the log.
+    if ending.details.get("het_job_id") or not ending.nodes:
+        return verdict.suspect_nodes
     if verdict.cause in _OF_A_NODE and len(set(ending.nodes)) == 1:
-        return replace(verdict, suspect_nodes=ending.nodes[:1])
-    return verdict
+        return ending.nodes[:1]
+    return tuple(node for node in verdict.suspect_nodes if node in ending.nodes)
 
 
 def _deciding(ending: Ending, fact: Fact, reading: Reading) -> Verdict | None:

@@ -19,6 +19,8 @@ class Fact(NamedTuple):
     """False if the job left no output, so that a file of that name is not this attempt's."""
     reason: str | None = None
     """The scheduler's own words, where the rules may make more of them."""
+    suspect_nodes: tuple[str, ...] = ()
+    """The nodes that the scheduler itself blames."""
 
 
 READ_THE_LOG = "Read the end of the job's output."

@@ -1,9 +1,12 @@
 """What a Slurm record decides."""
 
+from msgspec.structs import replace
+
 from finishd.model.ending import Ending, State
 from finishd.model.live import LiveJob
 from finishd.model.verdict import Cause
 from finishd.triage.facts.fact import READ_THE_LOG, STATES, Fact, exit_fact, never_started
+from finishd_parsers.units import parse_count
 
 # Not signals: Slurm puts the low bits of its own error numbers in a signal's place.
 _NO_OUTPUT_FILE = 53
@@ -32,7 +35,9 @@ def slurm_fact(ending: Ending, live: LiveJob | None) -> Fact:
     if step_failed:
         summary = f"The job's script exited with 0, but a step failed ({derived})."
         return Fact(Cause.UNKNOWN, summary, READ_THE_LOG, firm=False)
-    fact = STATES.get(ending.state) or exit_fact(ending)
+    fact = STATES.get(ending.state) or _exit_fact(ending, live)
+    if ending.state is State.NODE_FAIL and isinstance(node := details.get("failed_node"), str):
+        fact = fact._replace(suspect_nodes=(node,))
     if details.get("job_state") == "DEADLINE":
         fact = Fact(Cause.TIME_LIMIT, "The job missed its deadline.", "Give it a later --deadline.")
     elif details.get("job_state") == "BOOT_FAIL":
@@ -41,3 +46,18 @@ def slurm_fact(ending: Ending, live: LiveJob | None) -> Fact:
     if ending.started_at or ending.nodes or ending.from_output or details.get("record_cut"):
         return fact
     return never_started(fact) if "job_state" in details else fact
+
+
+def _exit_fact(ending: Ending, live: LiveJob | None) -> Fact:
+    """Before 25.11, sacct prints exit codes from 128 up less 128. squeue has them whole."""
+    fact, low = exit_fact(ending), ending.exit_code
+    if not low or not ending.details.get("exit_code_cut"):
+        return fact
+    other = exit_fact(replace(ending, exit_code=low + 128))
+    if live and live.submitted_at == ending.submitted_at:
+        whole = parse_count(live.details.get("exit_code", "").partition(":")[0])
+        return other if whole == low + 128 else fact
+    if (fact.cause, fact.advice) == (other.cause, other.advice):
+        return fact
+    summary = f"The job exited with code {low} or {low + 128}, which sacct prints alike."
+    return Fact(Cause.UNKNOWN, summary, READ_THE_LOG, firm=False)
