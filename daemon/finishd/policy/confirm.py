@@ -1,7 +1,7 @@
 """Hold a verdict against what the scheduler says now. Logs and messages are only hints."""
 
 from finishd.config.restart import RestartConfig
-from finishd.model.ending import State
+from finishd.model.ending import Scheduler, State
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.model.verdict import Cause, DecidedBy, JobVerdict
 from finishd.policy.answers import Code, Decline
@@ -32,12 +32,26 @@ def confirm(
         return Decline(Code.WRONG_OWNER, f"The job belongs to {live.user}, not {verdict.user}.")
     # Slurm also requeues running jobs, so acting on old news would kill healthy work.
     if not same_attempt:
+        if verdict.scheduler is Scheduler.SLURM and live.phase is Phase.HELD and live.restarts:
+            return _requeued_and_held(verdict, live)
         if live.restarts == 0 and live.phase in (Phase.RUNNING, Phase.ENDED):
             return Decline(Code.CONTRADICTED, "The record's times are not those of the job.")
         return Decline(Code.SUPERSEDED, f"The job has moved on to an attempt that is {live.phase}.")
     if live.phase not in (Phase.ENDED, Phase.HELD):
         return Decline(Code.STILL_RUNNING, f"The scheduler says that the job is {live.phase}.")
     return _refuse_state(verdict, live) or _refuse_consent(live, policy) or _obstacle(verdict, live)
+
+
+def _requeued_and_held(verdict: JobVerdict, live: LiveJob) -> Decline:
+    """Slurm gives its own hold after a failure the same reason as a person's `requeuehold`."""
+    if live.obstacle is Obstacle.HELD_BY_PERSON:
+        return Decline(Code.HELD_BY_PERSON, "The job was requeued, and a person holds it.")
+    first = " add its suspect nodes to its ExcNodeList and" if verdict.suspect_nodes else ""
+    return Decline(
+        Code.HELD_BY_SITE,
+        "The job was requeued and is held, as after --requeue=expedite, RequeueExitHold or "
+        f"scontrol requeuehold. To run it again,{first} give: scontrol release {live.job_id}",
+    )
 
 
 def _refuse_state(verdict: JobVerdict, live: LiveJob) -> Decline | None:

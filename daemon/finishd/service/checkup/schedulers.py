@@ -106,10 +106,12 @@ def _check_slurm_ages(settings: dict[str, str], config: Config) -> Iterator[Find
     if settings.get("jobrequeue", "1").lower() in ("0", "no"):
         remedy = "set JobRequeue=1 in slurm.conf, or have users add sbatch --requeue"
         yield warning("slurm", "jobs cannot be requeued by default", remedy)
-    delay = re.search(r"requeue_delay=(\d+)", settings.get("schedulerparameters", ""))
-    if delay and int(delay[1]) < _LEAST_REQUEUE_DELAY_S:
+    # requeue_delay came with 25.11, and defaults to cred_expire.
+    delay = re.search(r"(requeue_delay)=(\d+)", settings.get("schedulerparameters", ""))
+    delay = delay or re.search(r"(cred_expire)=(\d+)", settings.get("authinfo", ""))
+    if delay and int(delay[2]) < _LEAST_REQUEUE_DELAY_S:
         summary = f"with {delay[0]}, a job may run again before finishd has changed it"
-        yield warning("slurm", summary, f"set requeue_delay={_LEAST_REQUEUE_DELAY_S} or more")
+        yield warning("slurm", summary, f"set {delay[1]}={_LEAST_REQUEUE_DELAY_S} or more")
 
 
 def _is_slurm_operator(commands: Commands, settings: dict[str, str]) -> bool:
