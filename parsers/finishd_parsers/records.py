@@ -7,6 +7,8 @@ import msgspec
 MAX_RECORD_BYTES = 4 * 2**20
 """A longer record is malformed. An LSF job on 100,000 slots needs about half of this."""
 
+HOLE = bytes(8)
+"""So many NULs in a row stand for bytes that are missing. Fewer are left to the parsers."""
 
 MAX_EXPANSION = 500
 """Real logs shrink 10 to 100 times. A compressed file that grows by more than this is refused."""

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 import stat
 import zlib
 from collections import OrderedDict, defaultdict
@@ -13,15 +14,23 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from itertools import chain
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from finishd.errors import InputError
 from finishd.model.ending import Ending, Scheduler
 from finishd.schedulers.authors import as_jobs_of, ordinary_author
+from finishd.schedulers.namesakes import Traits, set_apart, traits_of
 from finishd.schedulers.readers import detect_scheduler, make_reader
 from finishd_parsers.framing import BOM
-from finishd_parsers.records import MAX_EXPANSION, MAX_RECORD_BYTES, Malformed, expands_too_far
+from finishd_parsers.records import (
+    HOLE,
+    MAX_EXPANSION,
+    MAX_RECORD_BYTES,
+    Malformed,
+    expands_too_far,
+)
 from finishd_parsers.times import from_epoch
 
 MAX_REMEMBERED = 200_000
@@ -29,6 +38,9 @@ MAX_REMEMBERED = 200_000
 
 _CHUNK_BYTES = 2**18
 _UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_HOLE = re.compile(re.escape(HOLE) + b"+")
+
+Value = TypeVar("Value")
 
 OnMalformed = Callable[[str, Malformed], None]
 """Gets the file's name, and a record whose offset counts from the start of the unpacked file."""
@@ -57,16 +69,17 @@ def read_endings(
     `for_triage` says that jobs' output will be opened, which root does with their users' rights.
     """
     wary = for_triage and os.geteuid() == 0
-    notes: _NotesByAuthor = defaultdict(_RecentNotes)
-    seen = _RecentNotes()
-    for number, name in enumerate(map(str, names)):
-        this_file = b"%d" % number
+    notes: _NotesByAuthor = defaultdict(_Recent)
+    seen: _Recent[tuple[int, Traits]] = _Recent()
+    for this_file, name in enumerate(map(str, names)):
         try:
             for ending in _read_file(name, notes, zone, cluster, on_malformed, wary):
-                seen_in = seen.get(ending.attempt_id)
+                if ending.attempt_id in seen:
+                    ending = set_apart(ending, lambda id_: seen[id_][1] if id_ in seen else None)
+                earlier = seen.get(ending.attempt_id)
                 # LSF never repeats itself, so within one file each record stands.
-                if seen_in is None or (seen_in == this_file and ending.scheduler is Scheduler.LSF):
-                    seen[ending.attempt_id] = this_file
+                if not earlier or (earlier[0] == this_file and ending.scheduler is Scheduler.LSF):
+                    seen[ending.attempt_id] = this_file, traits_of(ending)
                     yield ending
         except InputError as error:
             if on_unreadable is None:
@@ -79,17 +92,17 @@ def describe(name: str, record: Malformed) -> str:
     return f"{name}: byte {record.offset}: {record.reason}"
 
 
-class _RecentNotes(OrderedDict[str, bytes]):
-    """Notes that drop the one written longest ago, so that memory stays bounded."""
+class _Recent(OrderedDict[str, Value]):
+    """Drops the entry written longest ago, so that memory stays bounded."""
 
-    def __setitem__(self, key: str, value: bytes, /) -> None:
+    def __setitem__(self, key: str, value: Value, /) -> None:
         super().__setitem__(key, value)
         self.move_to_end(key)
         if len(self) > MAX_REMEMBERED:
             self.popitem(last=False)
 
 
-_NotesByAuthor = defaultdict[tuple[Scheduler, str | None], _RecentNotes]
+_NotesByAuthor = defaultdict[tuple[Scheduler, str | None], _Recent[bytes]]
 
 
 def _read_file(
@@ -107,15 +120,30 @@ def _read_file(
         reader = make_reader(scheduler, cluster=cluster, zone=zone)
         author = ordinary_author(scheduler, log.uid) if wary else None
         offset = 0
-        for chunk in chain([b""], log.chunks, [None]):
-            rest += chunk or b""
+        pieces, rest = _apart_at_holes(chain([rest], log.chunks)), b""
+        for piece, final in pieces:
+            rest += piece
             batch = reader.read(
-                rest, notes[scheduler, author], written_at=log.written_at, final=chunk is None
+                rest, notes[scheduler, author], written_at=log.written_at, final=final
             )
             for record in batch.malformed:
                 on_malformed(name, msgspec.structs.replace(record, offset=offset + record.offset))
             yield from as_jobs_of(author, batch.endings)
             offset, rest = offset + batch.consumed, rest[batch.consumed :]
+
+
+def _apart_at_holes(chunks: Iterator[bytes]) -> Iterator[tuple[bytes, bool]]:
+    """Pieces, and whether each is final: a record before a hole must not go on behind it."""
+    edge = b""
+    for chunk in chunks:
+        start, data = len(edge), edge + chunk
+        for hole in _HOLE.finditer(data) if b"\0" in data else ():
+            if hole.end() < len(data):
+                yield data[start : hole.end()], True
+                start = hole.end()
+        yield data[start:], False
+        edge = data[-len(HOLE) :]
+    yield b"", True
 
 
 def _detect(name: str, chunks: Iterator[bytes]) -> tuple[Scheduler | None, bytes]:
