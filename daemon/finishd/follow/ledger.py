@@ -32,17 +32,22 @@ class Sink(Protocol):
 
     def report_gap(self, file: str, offset: int, reason: str) -> None: ...
 
+    def withdraw(self, file: str, first: int, last: int, since: float) -> None:
+        """Take back what was reported at these offsets since that time: it is being read again."""
+
 
 class Ledger:
     """A pass over the log's files runs from `begin` to `settle`, and sights the marks it finds."""
 
-    def __init__(self, path: str, marks: Mapping[str, Mark], sink: Sink) -> None:
+    def __init__(
+        self, path: str, marks: Mapping[str, Mark], sink: Sink, missing_since: dict[str, float]
+    ) -> None:
         self.marks = dict(marks)
         self.unsettled = False
         """Whether the last pass left something open that the next ones will decide."""
         self._path = path
         self._sink = sink
-        self._missing_since: dict[str, float] = {}
+        self._missing_since = missing_since
         self._before: set[str] = set()
         self._unfinished: list[str] = []
         self._sighted: dict[str, bool] = {}
@@ -109,12 +114,14 @@ class Ledger:
         if missing and self._lost_the_thread(missing):
             self.save(missing[0], replace(self.marks[missing[0]], complete=False))
         now = time.monotonic()
-        self._missing_since = {key: self._missing_since.get(key, now) for key in missing}
+        since = {key: self._missing_since.get(key, now) for key in missing}
+        self._missing_since.clear()
+        self._missing_since.update(since)
         self.unsettled = bool(missing)
         for key in missing:
             if now - self._missing_since[key] > _GRACE_S:
                 with self._sink.transaction():
-                    if not self.marks[key].complete:
+                    if not (self.marks[key].complete or self.marks[key].blind):
                         self._sink.report_gap(self._path, self.marks[key].offset, _VANISHED)
                     self._sink.save_mark(key, None)
                 del self.marks[key]

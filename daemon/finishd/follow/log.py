@@ -5,26 +5,49 @@ import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 
+import msgspec
+
+from finishd.follow.cursor import Cursor
+from finishd.follow.holes import Patience
 from finishd.follow.ledger import Ledger, Sink
-from finishd.follow.mark import SAMPLE_BYTES, Mark, head_of, tail_of, tail_start
+from finishd.follow.mark import SAMPLE_BYTES, Mark
 from finishd.follow.opened import OpenLog, recently, signature
 from finishd.follow.pattern import list_archives
 from finishd.follow.rest import LINGER_S, Rest
-from finishd.follow.rotation import number_of, oldest_first
-
-CHUNK_BYTES = 2**19
+from finishd.follow.rotation import Numbering, number_of, renumbered
 
 _MAX_HELD = 8
+
+
+class Memory(msgspec.Struct):
+    """What one pass leaves to the next, which another process of this host may make."""
+
+    rest: Rest = msgspec.field(default_factory=Rest)
+    patience: Patience = msgspec.field(default_factory=Patience)
+    numbering: Numbering = msgspec.field(default_factory=Numbering)
+    missing_since: dict[str, float] = {}
+    missing_number_reported: bool = False
 
 
 class FollowedLog:
     """Each file that the log has had is one mark, and each pass matches marks to files by content.
 
     A log that the administrator `named` may be a symlink, and is kept open, so that its end can be
-    read even after it is deleted. One that a glob found may be any user's.
+    read even after it is deleted. One that a glob found may be any user's. `infix` is that of
+    `rotation.log_of`.
     """
 
-    def __init__(self, path: str, marks: Mapping[str, Mark], sink: Sink, *, named: bool) -> None:
+    def __init__(
+        self,
+        path: str,
+        marks: Mapping[str, Mark],
+        sink: Sink,
+        *,
+        named: bool,
+        infix: bool = True,
+        memory: Memory | None = None,
+    ) -> None:
+        self.memory = memory or Memory()
         self.path = path
         self.named = named
         self.exists = False
@@ -33,11 +56,11 @@ class FollowedLog:
         self.problem: str | None = None
         """Why a file could not be read in the last pass."""
         self._sink = sink
-        self._ledger = Ledger(path, marks, sink)
+        self._ledger = Ledger(path, marks, sink, self.memory.missing_since)
+        self._infix = infix
         self._held: list[OpenLog] = []
-        self._rest = Rest()
+        self._rest = self.memory.rest
         self._awaits_rest = self._decides_soon = False
-        self._hole_reported = False
 
     @property
     def unsettled(self) -> bool:
@@ -66,7 +89,7 @@ class FollowedLog:
                 yield from self._read_file(live, rotated=False)
                 return
             if self.named or archives or len(ledger.marks) > known:
-                archives = list_archives(self.path)
+                archives = self._archives()
             ledger.begin()
             self._rest.begin()
             self._awaits_rest = self._decides_soon = False
@@ -89,6 +112,9 @@ class FollowedLog:
     def close(self) -> None:
         while self._held:
             self._held.pop().close()
+
+    def _archives(self) -> list[str]:
+        return list_archives(self.path, resolve=self.named, infix=self._infix)
 
     def _open(self, path: str) -> OpenLog | None:
         try:
@@ -126,14 +152,14 @@ class FollowedLog:
 
     def _layout(self) -> dict[str, int]:
         """Each name's inode. A pass during which these changed may have looked past a file."""
-        statuses = self._statuses([self.path, *list_archives(self.path)])
+        statuses = self._statuses([self.path, *self._archives()])
         return {path: status.st_ino for path, status in statuses.items()}
 
     def _read_archives(
         self, statuses: Mapping[str, os.stat_result], inodes: set[int]
     ) -> Iterator[None]:
         resumed = False
-        for path in oldest_first({path: each.st_mtime_ns for path, each in statuses.items()}):
+        for path in self.memory.numbering.oldest_first(statuses, follow_symlinks=self.named):
             if self._ledger.sight_unchanged(signature(statuses[path])):
                 inodes.add(statuses[path].st_ino)
             elif file := self._open(path):
@@ -142,19 +168,23 @@ class FollowedLog:
                     yield from self._read_file(file, rotated=True)
                 if not resumed and (resumed := self._ledger.caught_up()):
                     self._check_numbers(path, list(statuses))
+                if not self.named:
+                    yield
 
     def _check_numbers(self, resumed: str, archives: Sequence[str]) -> None:
-        """The file that was current is now archive N, so all of 1 to N - 1 must exist too."""
-        present = {number_of(path) for path in archives}
-        hole = next((n for n in range(1, number_of(resumed) or 0) if n not in present), None)
-        if hole and not self._hole_reported:
-            time.sleep(0.5)  # Numbers that are being shifted have a hole too, for a moment.
-            if set(list_archives(self.path)) == set(archives):
+        """The file that was current is now archive N, so all the newer numbers must exist too."""
+        memory = self.memory
+        present = {number for path in archives if (number := number_of(path)) is not None}
+        newer = memory.numbering.newer_than(number_of(resumed), present)
+        absent = next((number for number in newer if number not in present), None)
+        if absent and not memory.missing_number_reported:
+            time.sleep(0.5)  # Numbers that are being shifted lack one too, for a moment.
+            if set(self._archives()) == set(archives):
                 reason = "this archive is missing and was never read; its records are lost"
-                self._sink.report_gap(f"{self.path}.{hole}", 0, reason)
-                self._hole_reported = True
-        elif not hole:
-            self._hole_reported = False
+                self._sink.report_gap(renumbered(resumed, absent), 0, reason)
+                memory.missing_number_reported = True
+        elif not absent:
+            memory.missing_number_reported = False
 
     def _read_held(self, live: OpenLog | None, inodes: set[int]) -> Iterator[None]:
         """Files that were deleted or moved away, to which the scheduler may still be writing."""
@@ -172,55 +202,34 @@ class FollowedLog:
                 self._release(file)
 
     def _read_file(self, file: OpenLog, *, rotated: bool) -> Iterator[None]:
-        status = file.status()
         start = file.read(0, SAMPLE_BYTES)
         key = self._ledger.identify(file, start, rotated=rotated)
         if key is None:
             self._awaits_rest = True
             return
-        mark = self._ledger.marks.get(key, Mark())
-        rested = (rotated or file.compressed) and self._rest.over(status)
-        size = CHUNK_BYTES
-        while True:
-            # One read gives the new bytes and the proof that they follow the old ones.
-            skip = mark.offset - tail_start(mark.offset)
-            window = file.read(mark.offset - skip, skip + size)
-            if mark.offset and tail_of(start, window[:skip], mark.offset) != mark.tail:
-                return
-            if mark.offset < SAMPLE_BYTES:
-                start = window[:SAMPLE_BYTES]
-            data = window[skip:]
-            at_end = len(data) < size
-            # It may have grown since we looked, while other logs had their turn.
-            rested = rested and signature(file.status()) == signature(status)
-            final = at_end and ((rotated and rested) or (file.compressed and not file.damage))
-            taken = 0
-            if data:
-                with self._sink.transaction():
-                    taken = self._sink.take(file.path, mark.offset, data, status, final)
-                    if taken:
-                        offset = mark.offset + taken
-                        before = window[tail_start(skip + taken) : skip + taken]
-                        head, tail = head_of(start, offset), tail_of(start, before, offset)
-                        mark = Mark(offset=offset, head=head, tail=tail)
-                        self._sink.save_mark(key, mark)
-                if taken:
-                    self._ledger.marks[key] = mark
+        cursor = Cursor(file, key, self._ledger, self._sink, self.memory.patience)
+        status = cursor.status
+        cursor.rested = (rotated or file.compressed) and self._rest.over(status)
+        for _ in cursor.read(start, rotated=rotated):
             if not rotated:
-                unread = len(data) - taken if at_end else status.st_size - mark.offset
-                self.unread_bytes = max(0, unread)
-            if at_end:
-                break
-            size = CHUNK_BYTES if taken else size * 2
+                self.unread_bytes = cursor.unread_bytes
             yield
-        complete = rotated and taken == len(data) and not file.damage
+        if cursor.replaced:
+            return
+        if not rotated:
+            self.unread_bytes = cursor.unread_bytes
+        mark, rested = cursor.mark, cursor.rested
+        may_fill = not file.compressed and any(hole.watched for hole in mark.holes)
+        self._awaits_rest |= may_fill
+        self._decides_soon |= cursor.waiting
+        complete = rotated and not cursor.unread_bytes and not file.damage
         if file.damage and rested and signature(status) not in mark.files:
             self._sink.report_gap(file.path, mark.offset, f"cannot decompress it: {file.damage}")
             self._ledger.marks[key], complete = mark, True
         if rotated and not complete:
             self._awaits_rest = True
             self._decides_soon |= not rested and self._rest.over_soon(status)
-        settled = complete and not recently(status.st_mtime_ns)
+        settled = complete and not may_fill and not recently(status.st_mtime_ns)
         self._ledger.sight(key, complete=complete, file=signature(status) if settled else None)
 
 

@@ -1,6 +1,7 @@
 """An open log file, plain or compressed, that can be read at any offset."""
 
 import bz2
+import errno
 import gzip
 import lzma
 import os
@@ -16,6 +17,7 @@ from finishd_parsers.records import MAX_EXPANSION, expands_too_far
 Signature = tuple[int, int, int]
 """Inode, size and modification time: a hint that a file has not changed, which a rename keeps."""
 
+_NULS_AT_ONCE = 2**24
 _DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], BufferedIOBase]] = {
     b"\x1f\x8b\x08": lambda raw: gzip.GzipFile(fileobj=raw),
     **{b"BZh%d" % level: bz2.BZ2File for level in range(1, 10)},
@@ -84,6 +86,24 @@ class OpenLog:
         self._window = b"".join(pieces)
         self._window_start = position - len(self._window)
         return self._window[:size]
+
+    def end_of_nuls(self, offset: int) -> int:
+        """Where the NULs at `offset` end, or a place far into them. A sparse stretch is leapt."""
+        for _ in range(_NULS_AT_ONCE // 2**16):
+            piece = self.read(offset, 2**16)
+            if piece != bytes(2**16):
+                return offset + len(piece) - len(piece.lstrip(b"\0"))
+            offset = self._next_data(offset + len(piece))
+        return offset
+
+    def _next_data(self, offset: int) -> int:
+        if self._stream:
+            return offset
+        size = self.status().st_size
+        try:
+            return os.lseek(self._descriptor, offset, os.SEEK_DATA)
+        except OSError as error:
+            return max(offset, size) if error.errno == errno.ENXIO else offset
 
     def _decompress(self, position: int) -> bytes:
         assert self._stream

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from finishd.errors import InputError
 from finishd.follow.pattern import list_archives
-from finishd.follow.rotation import oldest_first
+from finishd.follow.rotation import Numbering
 
 
 def files_of(log: str) -> list[str]:
     """The log's archives, oldest first, and then the log itself."""
     try:
-        written_ns = {path: os.stat(path).st_mtime_ns for path in [*list_archives(log), log]}  # noqa: PTH116
+        statuses = {path: os.stat(path) for path in [*list_archives(log), log]}  # noqa: PTH116
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    del written_ns[log]
-    return [*oldest_first(written_ns), log]
+    del statuses[log]
+    return [*Numbering().oldest_first(statuses, follow_symlinks=True), log]
 
 
 def read_position(offset_file: Path, log: str) -> tuple[str, int]:

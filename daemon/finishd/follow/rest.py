@@ -3,6 +3,8 @@
 import os
 import time
 
+import msgspec
+
 from finishd.follow.opened import Signature, recently, signature
 
 LINGER_S = 300
@@ -10,16 +12,15 @@ LINGER_S = 300
 _GLANCE_S = 10
 
 
-class Rest:
+class Rest(msgspec.Struct):
     """A file's time alone proves nothing: a clock may jump, and a file server has its own.
 
     So even a file that looks old is watched for a moment, and one that was seen to be fresh or to
     change is timed by the monotonic clock.
     """
 
-    def __init__(self) -> None:
-        self._ends: dict[int, tuple[Signature, float]] = {}
-        self._earlier: dict[int, tuple[Signature, float]] = {}
+    _ends: dict[int, tuple[Signature, float]] = {}
+    _earlier: dict[int, tuple[Signature, float]] = {}
 
     def begin(self) -> None:
         """Start a pass, and forget the files that the last one did not look at."""

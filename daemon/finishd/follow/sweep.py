@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from finishd.follow.opened import recently, signature
 from finishd.follow.pattern import Pattern
@@ -10,16 +11,22 @@ from finishd.follow.rotation import log_of
 
 _ACTIVE_S = 900
 """Files written this recently are checked at every interval, and the others by the full walk."""
+_SKEW_S = 2 * 86400
+"""A file time further ahead than this says nothing of when the file was written."""
 
 
 class Sweep:
-    """Remembers one number a log. With `rotated`, a change in an archive counts for its log."""
+    """Remembers one number a log. With `rotated`, a change in an archive counts for its log.
 
-    def __init__(self, pattern: Pattern, *, rotated: bool) -> None:
+    `infix` is that of `rotation.log_of`.
+    """
+
+    def __init__(self, pattern: Pattern, *, rotated: bool, infix: bool = True) -> None:
         self.pattern = pattern
         self.known: dict[str, int] = {}
         self.archives: dict[str, list[str]] = {}
         self._rotated = rotated
+        self._log_of = partial(log_of, infix=infix)
         self._active: set[str] = set()
         self._walk_at = 0.0
         self._check_at = 0.0
@@ -39,7 +46,7 @@ class Sweep:
 
     def log_at(self, path: str) -> str | None:
         """The log that a file event on `path` concerns, if any."""
-        if self._rotated and (log := log_of(path)) != path and log in self.known:
+        if self._rotated and (log := self._log_of(path)) != path and log in self.known:
             return log
         return path if self.pattern.matches(path) else None
 
@@ -50,7 +57,8 @@ class Sweep:
         for _, entries in self.pattern.folders():
             paths = {entry.path for entry in entries} if self._rotated else ()
             for entry in entries:
-                if self._rotated and (name := log_of(entry.name)) != entry.name and wanted(name):
+                name = self._log_of(entry.name) if self._rotated else entry.name
+                if name != entry.name and wanted(name):
                     log = entry.path[: -len(entry.name)] + name
                     # With no such log, job.1 and job.2 of the glob job* are logs of their own.
                     if log in paths or log in self.known or not wanted(entry.name):
@@ -78,7 +86,7 @@ class Sweep:
                     continue
                 state ^= hash(signature(status))
                 written_ns = max(written_ns, status.st_mtime_ns)
-            if written_ns > active_since_ns:
+            if active_since_ns < written_ns < active_since_ns + _SKEW_S * 10**9:
                 self._active.add(log)
                 # A second write within one tick of the file's clock may leave no trace.
                 state += recently(written_ns)

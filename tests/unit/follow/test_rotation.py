@@ -279,7 +279,7 @@ def test_deleting_an_archive_that_was_read_is_no_gap(site):
     site.assert_all_once()
 
 
-@pytest.mark.parametrize("content", [os.urandom(5000), bytes(2**27)], ids=["cut", "bomb"])
+@pytest.mark.parametrize("content", [os.urandom(5000), b"x" * 2**27], ids=["cut", "bomb"])
 def test_an_archive_that_cannot_be_unpacked_is_reported_once(site, content):
     packed = gzip.compress(content)
     site.archive(".1.gz").write_bytes(packed[:-20])

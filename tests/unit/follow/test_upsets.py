@@ -11,7 +11,7 @@ import pytest
 
 from finishd.config.schedulers import SchedulerConfig
 from finishd.config.settings import Config
-from finishd.follow import ledger, log, rest
+from finishd.follow import cursor, ledger, rest
 from finishd.follow.log import FollowedLog
 from finishd.model.ending import Scheduler
 from finishd.service.sources.logs import LogSource
@@ -19,7 +19,7 @@ from finishd.service.sources.sink import StoreSink
 from finishd.store import messages
 from finishd.store.database import Store
 from tests.support.labs import wait_until
-from tests.support.records import lsf_record
+from tests.support.records import condor_events, lsf_record
 from tests.unit.follow.test_rotation import Site, age
 
 
@@ -79,7 +79,7 @@ def test_a_compression_under_way_is_no_gap_although_its_file_looks_old(site):
 
 
 def test_archives_that_shift_during_a_pass_are_not_missed(site, monkeypatch):
-    monkeypatch.setattr(log, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(cursor, "CHUNK_BYTES", 2000)
     site.write()
     site.read()
     site.stop()
@@ -94,7 +94,7 @@ def test_archives_that_shift_during_a_pass_are_not_missed(site, monkeypatch):
 
 
 def test_a_log_deleted_during_a_pass_is_read_to_its_end_whatever_the_clock(site, monkeypatch):
-    monkeypatch.setattr(log, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(cursor, "CHUNK_BYTES", 2000)
     monkeypatch.setattr(rest, "_GLANCE_S", 0)
     site.write(50, to=site.archive(".1"))
     site.write()
@@ -108,7 +108,7 @@ def test_a_log_deleted_during_a_pass_is_read_to_its_end_whatever_the_clock(site,
 
 
 def test_an_archive_read_by_a_pass_that_never_ended_may_be_deleted(site, monkeypatch):
-    monkeypatch.setattr(log, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(cursor, "CHUNK_BYTES", 2000)
     site.write()
     site.rename()
     site.write(50)
@@ -194,3 +194,17 @@ def test_a_log_that_met_a_full_disk_does_not_count_as_read(stage, monkeypatch):
         with pytest.raises(sqlite3.OperationalError):
             stage.source.step()
     assert stage.jobs_when_idle() == ["1", "2", "3"]
+
+
+def test_a_users_log_that_cannot_be_stored_is_reported_and_holds_up_no_other(tmp_path, monkeypatch):
+    for job_id, name in enumerate("abc", 1):
+        (tmp_path / f"{name}.log").write_bytes(condor_events(job_id))
+    fail_on(monkeypatch, StoreSink, "keep", lambda _, chunk: "b.log" in chunk.file, KeyError("bug"))
+    config = Config(condor=SchedulerConfig(logs=(f"{tmp_path}/*.log",)))
+    with Store(tmp_path / "state") as store:
+        source = LogSource(store, config, Scheduler.CONDOR)
+        wait_until(lambda: source.step() is not None and source.idle())
+        source.close()
+        assert sorted(message.subject for _, message in messages.after(store, 0)) == ["1.0", "3.0"]
+    assert source.states[0].partial
+    assert "KeyError" in source.states[0].problem

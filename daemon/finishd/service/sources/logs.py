@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Sequence
 from typing import NamedTuple
 
 import structlog
@@ -17,7 +17,10 @@ from finishd.follow.watch import Watcher
 from finishd.model.ending import Scheduler
 from finishd.schedulers.readers import make_reader
 from finishd.service.loop import Loop
+from finishd.service.sources.problems import Problems, cannot_read
+from finishd.service.sources.quiet import Quiet
 from finishd.service.sources.sink import MARKS, READER, StoreSink, path_text
+from finishd.service.sources.user_logs import UserLog, UserLogs
 from finishd.store import notes
 from finishd.store.database import Store
 
@@ -35,10 +38,15 @@ class SourceState(NamedTuple):
     files: int
     unread_bytes: int
     problem: str | None
+    partial: bool = False
+    """The problem concerns some of a glob's files or folders, and the others are being read."""
 
 
 class LogSource(Loop):
-    """Logs take turns, a chunk each, so that one backlog does not hold up the others."""
+    """Logs take turns, a chunk each, so that one backlog does not hold up the others.
+
+    The administrator's logs are read on this thread, and those of users by `UserLogs`.
+    """
 
     def __init__(self, store: Store, config: Config, scheduler: Scheduler) -> None:
         super().__init__(f"follow-{scheduler}")
@@ -54,7 +62,9 @@ class LogSource(Loop):
         self._waiting: dict[str, bool] = {}
         """Logs that are due for a pass, and whether a quick one will do."""
         self._passes: dict[str, Generator[None, None, None]] = {}
-        self._problems: dict[str, str] = {}
+        self._quiet = Quiet()
+        self._problems = Problems(self._quiet)
+        self._users: UserLogs | None = None
         self._sweep_at = self._forget_at = 0.0
         self._idle = False
         self.reload(config)
@@ -66,25 +76,35 @@ class LogSource(Loop):
         self._reader = make_reader(
             self._scheduler, cluster=section.cluster, zone=config.zone, legacy=legacy
         )
-        for path in list(self._logs):
-            self._drop(path)
+        self._drop_all()
         self._patterns = [Pattern(text) for text in section.logs]
         self._named = {pattern.path: pattern for pattern in self._patterns if pattern.named}
-        self._sweeps = [Sweep(p, rotated=True) for p in self._patterns if not p.named]
+        of_users = self._scheduler is Scheduler.CONDOR
+        self._sweeps = [
+            Sweep(p, rotated=True, infix=not of_users) for p in self._patterns if not p.named
+        ]
+        if of_users and self._sweeps:
+            self._users = UserLogs(
+                self._store,
+                config,
+                sink_for=self._sink_for,
+                archives_of=self._archives_of,
+                problems=self._problems,
+                wake=self.wake,
+            )
         self._waiting = {}
         self._sweep_at = 0.0
 
     def step(self) -> float:
         if time.monotonic() >= self._sweep_at:
             self._sweep()
-        for path in self._watcher.take():
-            self._waiting.setdefault(path, True)
+        self._enqueue(self._watcher.take(), quick=True)
         self._start_passes()
         for path in list(self._passes):
             self._advance(path)
-        if self._passes or self._waiting:
+        if (self._users and self._users.step()) or self._passes or self._waiting:
             return 0
-        if not self._idle and not any(each.unsettled for each in self._logs.values()):
+        if not self._idle and self._settled():
             self._describe()
             self._idle = True
         return self._sweep_at - time.monotonic()
@@ -94,8 +114,26 @@ class LogSource(Loop):
 
     def close(self) -> None:
         self._watcher.close()
-        for path in list(self._logs):
-            self._drop(path)
+        self._drop_all()
+
+    def _settled(self) -> bool:
+        ours = not any(each.unsettled for each in self._logs.values())
+        return ours and (self._users is None or self._users.settled())
+
+    def _enqueue(self, paths: Sequence[str], *, quick: bool) -> None:
+        if self._users:
+            self._users.changed(path for path in paths if path not in self._named)
+            paths = [path for path in paths if path in self._named]
+        for path in paths:
+            self._waiting[path] = quick and self._waiting.get(path, True)
+
+    def _sink_for(self, path: str, owner: int | None = None) -> StoreSink:
+        return StoreSink(
+            self._store, path, self._scheduler, self._reader, quiet=self._quiet, owner=owner
+        )
+
+    def _archives_of(self, path: str) -> Sequence[str]:
+        return next((each.archives[path] for each in self._sweeps if path in each.archives), ())
 
     def _log_at(self, path: str) -> str | None:
         for target in (path, log_of(path)):
@@ -107,10 +145,12 @@ class LogSource(Loop):
         self._describe()
         self._targets = {os.path.realpath(path): path for path in self._named}
         self._watcher.arm(self._patterns)
-        self._waiting.update(dict.fromkeys([*self._named, *self._logs], False))
+        self._enqueue([*self._named, *self._logs], quick=False)
         for sweep in self._sweeps:
-            self._waiting.update(dict.fromkeys(sweep.changed(self._interval_s), False))
-            self._note_problem(sweep.pattern.text, sweep.pattern.problem)
+            self._enqueue(sweep.changed(self._interval_s), quick=False)
+            self._problems.note(sweep.pattern.text, sweep.pattern.problem, sweep.pattern.text)
+        if self._users:
+            self._users.look_again()
         if time.monotonic() >= self._forget_at:
             self._forget()
         self._sweep_at = time.monotonic() + self._interval_s
@@ -124,9 +164,9 @@ class LogSource(Loop):
                 starting.append(path)
         for path in starting:
             if path not in self._logs:
-                sink = StoreSink(self._store, path, self._scheduler, self._reader)
+                sink = self._sink_for(path)
                 self._logs[path] = FollowedLog(path, sink.marks(), sink, named=path in self._named)
-            archives = next((s.archives[path] for s in self._sweeps if path in s.archives), ())
+            archives = self._archives_of(path)
             self._passes[path] = self._logs[path].read(archives, quick=self._waiting.pop(path))
 
     def _advance(self, path: str) -> None:
@@ -137,53 +177,59 @@ class LogSource(Loop):
         except StopIteration:
             pass
         except OSError as error:
-            followed.problem = f"cannot read {path}: {error.strerror}"
+            followed.problem = cannot_read(path, error)
         except sqlite3.Error:
             del self._passes[path]
             self._waiting[path] = False
             raise
         except Exception as error:
             # Whatever a user has put in one log, the others must not wait for it.
-            followed.problem = f"cannot read {path}: {type(error).__name__}: {error}"
-            if followed.problem != self._problems.get(path):
+            followed.problem = cannot_read(path, error)
+            if path_text(followed.problem) != self._problems.of.get(path):
                 log.exception("log_not_understood", file=path_text(path))
         del self._passes[path]
         missing = f"{path} does not exist" if followed.named and not followed.exists else None
-        self._note_problem(path, followed.problem or missing)
+        self._problems.note(path, followed.problem or missing)
         if not followed.watchful:
             self._drop(path)
 
-    def _note_problem(self, source: str, problem: str | None) -> None:
-        if problem is None:
-            self._problems.pop(source, None)
-        elif problem != self._problems.get(source):
-            self._problems[source] = problem
-            log.warning(
-                "source_unreadable", problem=problem, effect="it is read as soon as it can be"
-            )
+    def _drop_all(self) -> None:
+        for path in list(self._logs):
+            self._drop(path)
+        if self._users:
+            self._users.close()
+            self._users = None
+        self._problems.of.clear()
 
     def _drop(self, path: str) -> None:
         if under_way := self._passes.pop(path, None):
             under_way.close()
-        self._problems.pop(path, None)
+        self._problems.note(path, None)
         self._logs.pop(path).close()
 
     def _describe(self) -> None:
-        states = []
-        for pattern in self._patterns:
-            logs = [each for each in self._logs.values() if pattern.matches(each.path)]
-            swept = [len(sweep.known) for sweep in self._sweeps if sweep.pattern is pattern]
-            problems = (self._problems.get(each.path) for each in logs)
-            problem = next(filter(None, problems), pattern.problem)
-            states.append(
-                SourceState(
-                    path_text(pattern.text),
-                    files=swept[0] if swept else sum(each.exists for each in logs),
-                    unread_bytes=sum(each.unread_bytes for each in logs),
-                    problem=problem and path_text(problem),
-                )
-            )
-        self.states = states
+        self.states = [self._state_of(pattern) for pattern in self._patterns]
+
+    def _state_of(self, pattern: Pattern) -> SourceState:
+        source = path_text(pattern.text)
+        if pattern.named:
+            named = self._logs.get(pattern.path)
+            files, unread = (int(named.exists), named.unread_bytes) if named else (0, 0)
+            return SourceState(source, files, unread, self._problems.of.get(pattern.path))
+        known = next(sweep.known for sweep in self._sweeps if sweep.pattern is pattern)
+        logs: Iterable[FollowedLog | UserLog] = [
+            *self._logs.values(),
+            *(self._users.logs.values() if self._users else ()),
+        ]
+        unread = sum(each.unread_bytes for each in logs if each.path in known)
+        failed = [why for path, why in self._problems.of.items() if path in known]
+        problem = next(iter(failed), self._problems.of.get(pattern.text))
+        if len(failed) > 1:
+            problem = f"{problem}, nor {len(failed) - 1:,} more"
+        partial = bool(problem) and not pattern.root_failed and len(failed) < max(len(known), 1)
+        if partial:
+            problem = f"{problem}; the rest of {source} is being read"
+        return SourceState(source, len(known), unread, problem, partial)
 
     def _forget(self) -> None:
         cutoff = time.time() - _FORGET_AFTER_S

@@ -2,81 +2,83 @@
 
 import os
 import sqlite3
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 import structlog
 
 from finishd.follow.mark import Mark
-from finishd.model.ending import Scheduler
+from finishd.model.ending import Ending, Scheduler
 from finishd.model.message import finished_message
-from finishd.schedulers.authors import as_jobs_of, ordinary_author
-from finishd.schedulers.reading import Batch, Reader
+from finishd.schedulers.namesakes import Traits, set_apart, traits_of
+from finishd.schedulers.reading import Reader
+from finishd.service.sources.chunks import READER, Chunk, ChunkReader, path_text
 from finishd.service.sources.overlap import without_twins
-from finishd.store import messages, set_aside
+from finishd.service.sources.quiet import Quiet
+from finishd.store import endings, messages, set_aside, user_notes
 from finishd.store.database import Store, check_json
 from finishd.store.notes import StoredNotes
-from finishd_parsers.records import decode
-from finishd_parsers.times import from_epoch
+
+__all__ = ["MARKS", "READER", "StoreSink", "path_text", "stored_marks"]
 
 log = structlog.get_logger()
 
 MARKS = "marks:"
-READER = "reader:"
-"""The scopes of a log's notes are these, followed by its path."""
+"""The scope of a log's marks is this, followed by its path."""
 
 _LOGGED_PER_CHUNK = 20
 _MARK = msgspec.json.Decoder(Mark)
 
 
-def path_text(path: str) -> str:
-    """A path that may hold any bytes, as text that SQLite and JSON take."""
-    return decode(os.fsencode(path))
+def stored_marks(store: Store, path: str) -> dict[str, Mark]:
+    notes = StoredNotes(store, MARKS + path_text(path))
+    return {key: _MARK.decode(check_json(value)) for key, value in notes.items()}
 
 
 class StoreSink:
-    def __init__(self, store: Store, path: str, scheduler: Scheduler, reader: Reader) -> None:
-        self._store = store
-        self._path = path_text(path)
-        self._scheduler = scheduler
-        self._reader = reader
-        self._marks = StoredNotes(store, MARKS + self._path)
+    """With an `owner`, the log is a user's, and its gaps count against that uid's allowance."""
+
+    def __init__(
+        self,
+        store: Store,
+        path: str,
+        scheduler: Scheduler,
+        reader: Reader,
+        *,
+        quiet: Quiet | None = None,
+        owner: int | None = None,
+    ) -> None:
+        self._store, self._path, self._owner = store, path, owner
+        self._scheduler, self._reader = scheduler, reader
+        self._quiet = quiet or Quiet()
+        self._name = path_text(path)
+        self._marks = StoredNotes(store, MARKS + self._name)
 
     def marks(self) -> dict[str, Mark]:
-        return {key: _MARK.decode(check_json(value)) for key, value in self._marks.items()}
+        return stored_marks(self._store, self._path)
 
     def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
         return self._store.transaction()
 
-    def read(self, data: bytes, status: os.stat_result, final: bool) -> Batch:
-        """The records in these bytes of a file. Only the reader's notes are stored."""
-        author = ordinary_author(self._scheduler, status.st_uid)
-        # What a user's file says of a job must not pass into another's ending under this path.
-        scope = READER + self._path + (f"//{status.st_uid}" if author else "")
-        written_at = from_epoch(int(status.st_mtime)) or datetime.now(UTC)
-        notes = StoredNotes(self._store, scope)
-        batch = self._reader.read(data, notes, written_at=written_at, final=final)
-        batch.endings = as_jobs_of(author, batch.endings)
-        return batch
-
     def take(self, file: str, offset: int, data: bytes, status: os.stat_result, final: bool) -> int:
-        batch = self.read(data, status, final)
-        news = without_twins(self._store, batch.endings)
-        for message in messages.add(self._store, map(finished_message, news)):
-            about = message.data
-            if body := batch.legacy.get(about.attempt_id):
-                messages.add_legacy(self._store, about.job_id, about.attempt_id, body)
-        file = path_text(file)
-        for bad in batch.malformed:
-            set_aside.add(self._store, "malformed", file, offset + bad.offset, bad.reason, bad.raw)
-        for bad in batch.malformed[:_LOGGED_PER_CHUNK]:
-            log.warning(
-                "record_malformed", file=file, offset=offset + bad.offset, reason=bad.reason
-            )
-        if more := len(batch.malformed[_LOGGED_PER_CHUNK:]):
-            log.warning("more_records_malformed", file=file, count=more, see="finishd status")
-        return batch.consumed
+        chunk = self._chunks().read(file, offset, data, status, final)
+        self.keep(chunk)
+        return chunk.consumed
+
+    def pass_over(self, data: bytes, status: os.stat_result) -> int:
+        """Like `take`, but only the reader's notes are stored."""
+        chunk = self._chunks().read(self._path, 0, data, status, False)
+        self._keep_notes(chunk)
+        return chunk.consumed
+
+    def keep(self, chunk: Chunk) -> None:
+        self._keep_notes(chunk)
+        if chunk.endings:
+            self._keep_endings(chunk)
+        if chunk.malformed:
+            self._keep_malformed(chunk)
 
     def save_mark(self, key: str, mark: Mark | None) -> None:
         if mark is None:
@@ -85,5 +87,80 @@ class StoreSink:
             self._marks[key] = msgspec.json.encode(mark)
 
     def report_gap(self, file: str, offset: int, reason: str) -> None:
-        set_aside.add(self._store, "gap", path_text(file), offset, reason)
-        log.error("gap_in_source", file=path_text(file), offset=offset, reason=reason)
+        file = path_text(file)
+        if self._owner is None:
+            set_aside.add(self._store, "gap", file, offset, reason)
+        else:
+            gaps = [(offset, reason, b"")]
+            set_aside.add_some(self._store, "gap", file, gaps, log=self._name, uid=self._owner)
+        if self._owner is None or self._quiet.allows("gap_in_source", self._owner):
+            log.error("gap_in_source", file=file, offset=offset, reason=reason)
+
+    def withdraw(self, file: str, first: int, last: int, since: float) -> None:
+        withdrawn = set_aside.withdraw(self._store, path_text(file), first, last, since)
+        if withdrawn and self._quiet.allows("gap_filled", self._owner):
+            log.info("gap_filled", file=path_text(file), offset=first)
+
+    def _chunks(self) -> ChunkReader:
+        return ChunkReader(self._store, self._path, self._scheduler, self._reader)
+
+    def _keep_notes(self, chunk: Chunk) -> None:
+        notes, written_bytes = StoredNotes(self._store, chunk.scope), 0
+        for key, value in chunk.notes.items():
+            if value is None:
+                del notes[key]
+            else:
+                notes[key] = value
+                written_bytes += len(chunk.scope) + len(key) + len(value)
+        if chunk.ordinary and written_bytes:
+            dropped = user_notes.trim(self._store, READER, chunk.uid, written_bytes)
+            if dropped and self._quiet.allows("too_many_open_jobs", chunk.uid):
+                effect = "the endings of this user's oldest jobs will lack their start and owner"
+                log.warning("too_many_open_jobs", uid=chunk.uid, forgotten=dropped, effect=effect)
+
+    def _keep_endings(self, chunk: Chunk) -> None:
+        found = without_twins(self._store, chunk.endings)
+        new = self._add(found)
+        for ending in new:
+            self._add_legacy(ending, chunk.legacy.get(ending.attempt_id))
+        if len(new) == len(found):
+            return
+        for ending in found:
+            apart = set_apart(ending, partial(self._holder, ending.job_id))
+            if apart is not ending and self._add([apart]):
+                self._add_legacy(apart, chunk.legacy.get(ending.attempt_id))
+                self._warn_of_namesake(apart, chunk)
+
+    def _add(self, found: Iterable[Ending]) -> list[Ending]:
+        new = messages.add(self._store, map(finished_message, found))
+        return [message.data for message in new if isinstance(message.data, Ending)]
+
+    def _add_legacy(self, ending: Ending, body: bytes | None) -> None:
+        if body:
+            messages.add_legacy(self._store, ending.job_id, ending.attempt_id, body)
+
+    def _holder(self, job_id: str, attempt_id: str) -> Traits | None:
+        stored = endings.find(self._store, job_id, attempt_id)
+        return traits_of(stored) if stored else None
+
+    def _warn_of_namesake(self, ending: Ending, chunk: Chunk) -> None:
+        if self._quiet.allows("job_id_ambiguous", chunk.uid):
+            log.warning(
+                "job_id_ambiguous",
+                file=chunk.file,
+                job_id=ending.job_id,
+                effect="another job with this id ended at the same time; both are published, but "
+                "two whose records do not differ would count as one",
+                remedy="run one daemon for each schedd or cluster, each with its own "
+                f"{self._scheduler}.cluster and state_dir",
+            )
+
+    def _keep_malformed(self, chunk: Chunk) -> None:
+        file, uid = chunk.file, chunk.uid
+        set_aside.add_some(self._store, "malformed", file, chunk.malformed, log=self._name, uid=uid)
+        for offset, reason, _ in chunk.malformed[:_LOGGED_PER_CHUNK]:
+            if self._quiet.allows("record_malformed", uid):
+                log.warning("record_malformed", file=file, offset=offset, reason=reason)
+        more = len(chunk.malformed) - _LOGGED_PER_CHUNK
+        if more > 0 and self._quiet.allows("record_malformed", uid):
+            log.warning("more_records_malformed", file=file, count=more, see="finishd status")

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.errors import InputError
-from finishd.follow.log import CHUNK_BYTES
+from finishd.follow.cursor import CHUNK_BYTES
 from finishd.follow.mark import mark_at
 from finishd.follow.opened import OpenLog
 from finishd.follow.pygtail import files_of
@@ -58,7 +58,7 @@ def _pass_over(file: OpenLog, end: int, sink: StoreSink) -> int:
     offset = 0
     while True:
         data = file.read(offset, min(end - offset, MAX_RECORD_BYTES + CHUNK_BYTES))
-        consumed = sink.read(data, file.status(), final=False).consumed
+        consumed = sink.pass_over(data, file.status())
         if not consumed:
             return offset
         offset += consumed
