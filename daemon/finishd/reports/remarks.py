@@ -11,7 +11,7 @@ _MAX_NAMED = 1000
 
 
 class Unread(msgspec.Struct, frozen=True, kw_only=True):
-    """A row or a cell that could not be read. `place` is such as `line 7`."""
+    """A row that could not be read, wholly or in part. `place` is such as `line 7`."""
 
     file: str
     place: str
@@ -21,20 +21,27 @@ class Unread(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.file}, {self.place}: {self.reason}"
 
 
-class Remarks(msgspec.Struct, kw_only=True):
-    """`unread_count` counts all that could not be read, and `unread` names the first of it."""
+class Remarks:
+    """`unread_count` counts the rows that could not be read, and `unread` names the first ones."""
 
-    notes: list[str] = []
-    unread_count: int = 0
-    unread: list[Unread] = []
+    def __init__(self) -> None:
+        self.notes: list[str] = []
+        self.unread: list[Unread] = []
+        self._places: set[int] = set()
+
+    @property
+    def unread_count(self) -> int:
+        return len(self._places)
 
     def note(self, sentence: str) -> None:
         if sentence not in self.notes:
             self.notes.append(sentence)
 
     def could_not_read(self, file: str, place: str, reason: str) -> None:
-        self.unread_count += 1
-        if len(self.unread) < _MAX_NAMED:
+        """A row with several bad cells counts once, and is named for the first."""
+        before = self.unread_count
+        self._places.add(hash((file, place)))
+        if before < self.unread_count <= _MAX_NAMED:
             self.unread.append(Unread(file=file, place=place, reason=reason))
 
 
@@ -45,3 +52,9 @@ def no_progress(name: str, done: int, total: int | None) -> None:
 def counted(count: int, noun: str) -> str:
     """`1 job`, `1,200 jobs`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def percent(part: float | None, whole: float | None) -> str:
+    if part is None or not whole:
+        return "N/A"
+    return "<1%" if 0 < part < whole / 100 else f"{part / whole:.0%}"

@@ -65,6 +65,7 @@ def newest_first(
 ) -> Iterator[Story]:
     """In the order in which the endings were stored. `since` is the earliest end."""
     before = messages.last_seq(store) + 1
+    to_come: dict[str, dict[str, Story]] = {}
     while rows := store.db.execute(_NEWEST_ENDINGS, (before,)).fetchall():
         for before, stored_at, body in rows:  # noqa: B007
             if since and stored_at < since.timestamp():
@@ -75,12 +76,21 @@ def newest_first(
             if since and ending.ended_at < since:
                 continue
             if ending.user is None or wanted(ending):
-                story = _story_of(store, ending)
+                story = _story_of(store, ending, to_come)
                 if wanted(story.ending):
                     yield story
 
 
-def _story_of(store: Store, ending: Ending) -> Story:
-    stories = of_job(store, ending.job_id) if ending.needs_verdict else ()
-    mine = (each for each in stories if each.ending.attempt_id == ending.attempt_id)
-    return next(mine, Story(ending=ending))
+def _story_of(store: Store, ending: Ending, to_come: dict[str, dict[str, Story]]) -> Story:
+    """A job's messages are read once, and `to_come` keeps its other stories until their turn."""
+    if not ending.needs_verdict:
+        return Story(ending=ending)
+    stories = to_come.pop(ending.job_id, None) or {
+        each.ending.attempt_id: each
+        for each in of_job(store, ending.job_id)
+        if each.ending.needs_verdict
+    }
+    story = stories.pop(ending.attempt_id, None)
+    if stories:
+        to_come[ending.job_id] = stories
+    return story or Story(ending=ending)

@@ -176,8 +176,8 @@ def _print(report: Failures, zone: tzinfo, top: int | None) -> None:
         header += ["of_all_lost"] if by == "cause" else ["of_their_use", "mostly"]
         rows = []
         for each in shown:
-            whole = report.weight(each.used or report.lost)
-            share = report.weight(each.lost) / whole if whole else None
+            part, whole = report.measured(each.lost), report.measured(each.used or report.lost)
+            share = part / whole if whole and part is not None else None
             name = each.name or "(not recorded)"
             rows.append((name, *astuple(each.lost), share, each.main_cause)[: len(header)])
         formats = _FORMATS | dict.fromkeys(["of_all_lost", "of_their_use"], ".0%")

@@ -121,7 +121,8 @@ def _aside(label: str, text: str) -> None:
 
 
 def json_text(document: Mapping[str, Any], remarks: Remarks) -> str:
-    text = msgspec.json.encode({**document, **msgspec.structs.asdict(remarks)})
+    said = {"notes": remarks.notes, "unread_count": remarks.unread_count, "unread": remarks.unread}
+    text = msgspec.json.encode({**document, **said})
     # JSON leaves these control characters as they are, and a terminal would obey them.
     lines = msgspec.json.format(text).decode()
     return re.sub("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda c: f"\\u{ord(c[0]):04x}", lines)

@@ -7,9 +7,9 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from finishd.model.decision import DecisionKind, Result
+from finishd.model.decision import DecisionKind, Outcome, Result
 from finishd.model.verdict import Cause
-from finishd.reports.failures.history import Case, History, Origin, origin_of
+from finishd.reports.failures.history import Case, History, Origin, origin_of, total
 from finishd.reports.failures.nodes import SuspectNode, suspect_nodes
 
 Key = TypeVar("Key", bound=Hashable)
@@ -19,7 +19,7 @@ _CPU_HOURS_A_GPU_HOUR = 50
 
 
 class Hours(msgspec.Struct, frozen=True, kw_only=True):
-    """Hours are None where no record gives them. A job that lists no GPU counts as having none."""
+    """Hours are None where no record gives them."""
 
     attempts: int
     cpu_hours: float | None
@@ -54,6 +54,7 @@ class Restarts(msgspec.Struct, frozen=True, kw_only=True):
     """`results` has the hours of the attempts that finishd started, and `open` counts the rest.
 
     They paid off if those that recovered or progressed used more hours than those that failed.
+    That is None without outcomes, or if the side that is behind has mostly unknown hours.
     """
 
     decisions: dict[DecisionKind, int]
@@ -89,8 +90,12 @@ class Failures(msgspec.Struct, frozen=True, kw_only=True):
     def in_gpu_hours(self) -> bool:
         return self.measure == "gpu_hours"
 
+    def measured(self, hours: Hours | Case | SuspectNode) -> float | None:
+        return hours.gpu_hours if self.in_gpu_hours else hours.cpu_hours
+
     def weight(self, hours: Hours | Case | SuspectNode) -> float:
-        return (hours.gpu_hours if self.in_gpu_hours else hours.cpu_hours) or 0
+        """For drawing: what is unknown takes no room."""
+        return self.measured(hours) or 0
 
 
 def add_up(cases: Sequence[Case], history: History) -> Failures:
@@ -127,22 +132,18 @@ class _Sums:
         lost = self.hours([case for case in cases if case.cause])
         self.in_gpu_hours = (lost.gpu_hours or 0) * _CPU_HOURS_A_GPU_HOUR > (lost.cpu_hours or 0)
 
-    def cost(self, *parts: Hours) -> tuple[float, float, int]:
-        """A key by which to compare."""
-        gpu, cpu = (
-            sum(each.gpu_hours or 0 for each in parts),
-            sum(each.cpu_hours or 0 for each in parts),
-        )
-        return gpu if self.in_gpu_hours else 0, cpu, sum(each.attempts for each in parts)
+    def cost(self, hours: Hours) -> tuple[float, float, int]:
+        """A key by which to order."""
+        gpu_hours = hours.gpu_hours if self.in_gpu_hours else 0
+        return gpu_hours or 0, hours.cpu_hours or 0, hours.attempts
 
     def hours(self, cases: Sequence[Case]) -> Hours:
-        cpu = [case.cpu_hours for case in cases if case.cpu_hours is not None]
-        gpu = [case.gpu_hours for case in cases if case.gpu_hours is not None]
-        known = bool(cpu or not cases)
+        if not cases:
+            return Hours(attempts=0, cpu_hours=0.0, gpu_hours=0.0 if self._has_gpus else None)
         return Hours(
             attempts=len(cases),
-            cpu_hours=round(sum(cpu, 0.0), 4) if known else None,
-            gpu_hours=round(sum(gpu, 0.0), 4) if gpu or (known and self._has_gpus) else None,
+            cpu_hours=total(case.cpu_hours for case in cases),
+            gpu_hours=total(case.gpu_hours for case in cases),
         )
 
     def losses(
@@ -194,15 +195,30 @@ def _restarts(cases: Sequence[Case], history: History, sums: _Sums) -> Restarts 
         unknown = Hours(attempts=0, cpu_hours=None, gpu_hours=None)
         hours = sums.hours(known) if known or not ids else unknown
         results[result] = msgspec.structs.replace(hours, attempts=len(ids))
-    good = sums.cost(results[Result.RECOVERED], results[Result.PROGRESSED])
     declined = Counter(each.code for each in decisions if each.decision is DecisionKind.DECLINED)
     return Restarts(
         decisions={kind: kinds[kind] for kind in DecisionKind},
         declined=dict(declined.most_common()),
         results=results,
         open=len(restarted) - len(outcomes),
-        paid_off=good > sums.cost(results[Result.FAILED_AGAIN]) if outcomes else None,
+        paid_off=_paid_off(outcomes, by_id),
     )
+
+
+def _paid_off(outcomes: Sequence[Outcome], by_id: dict[str, Case]) -> bool | None:
+    good: list[float | None] = []
+    bad: list[float | None] = []
+    for outcome in outcomes:
+        cost = None
+        if case := by_id.get(outcome.attempt_id):
+            gpu_cost = case.gpu_hours and case.gpu_hours * _CPU_HOURS_A_GPU_HOUR
+            cost = total([case.cpu_hours, gpu_cost])
+        (bad if outcome.result is Result.FAILED_AGAIN else good).append(cost)
+    if not good or not bad:
+        return bool(good) if outcomes else None
+    ahead = (total(good) or 0) > (total(bad) or 0)
+    behind = bad if ahead else good
+    return ahead if 2 * behind.count(None) < len(behind) else None
 
 
 def _grouped(cases: Iterable[Case], key: Callable[[Case], Key]) -> dict[Key, list[Case]]:

@@ -162,7 +162,24 @@ class History:
             (each for each in failed if each.cpu_hours is None),
             "The hours lack {} for which the scheduler gave no run time or CPU count.",
         )
+        _tell_no_gpus_from_unknown(cases, remarks)
         return sorted(cases, key=lambda each: each.ended_at)
+
+
+def total(hours: Iterable[float | None]) -> float | None:
+    """Of those that are known, or None if none is."""
+    known = [each for each in hours if each is not None]
+    return round(sum(known, 0.0), 4) if known else None
+
+
+def _tell_no_gpus_from_unknown(cases: list[Case], remarks: Remarks) -> None:
+    """A job that lists no GPU had none, if its cluster lists those of other jobs."""
+    listing = {each.cluster for each in cases if each.gpu_hours is not None}
+    for case in cases:
+        if case.gpu_hours is None and case.cpu_hours is not None and case.cluster in listing:
+            case.gpu_hours = 0.0
+    if listing and (silent := {each.cluster for each in cases} - listing):
+        remarks.note(f"The GPU-hours lack {', '.join(sorted(silent))}, whose records list no GPUs.")
 
 
 def _hours(count: int | None, elapsed_s: int | None) -> float | None:

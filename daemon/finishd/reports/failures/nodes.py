@@ -13,7 +13,7 @@ from datetime import datetime
 import msgspec
 
 from finishd.model.verdict import Cause
-from finishd.reports.failures.history import Case, Origin, origin_of
+from finishd.reports.failures.history import Case, Origin, origin_of, total
 
 FALSE_ALARM = 0.05
 """The chance that a report on healthy nodes names any."""
@@ -65,8 +65,8 @@ class SuspectNode(msgspec.Struct, frozen=True, kw_only=True):
     p_value: float
     users: list[str]
     causes: dict[Cause, int]
-    cpu_hours: float
-    gpu_hours: float
+    cpu_hours: float | None
+    gpu_hours: float | None
     together_with: list[str]
     examples: list[Example]
 
@@ -75,32 +75,42 @@ class SuspectNode(msgspec.Struct, frozen=True, kw_only=True):
 class _Finding:
     node: str
     kind: str
-    ran: Sequence[Case]
+    ran: Sequence["_Trial"]
     failed: Sequence[Case]
     rate: float
     p_value: float
 
 
+class _Trial:
+    """An attempt, with what each of its nodes would otherwise work out again."""
+
+    __slots__ = ("_named", "burst", "case")
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        stratum = len(case.nodes).bit_length(), case.queue, _owner(case)
+        self.burst = stratum, case.ended_at.timestamp() // 3600
+        named = frozenset(case.suspect_nodes)
+        self._named = named.intersection(case.nodes) if named else None
+
+    def may_blame(self, node: str) -> bool:
+        """Of a node that it ran on. A verdict that names some nodes clears the others."""
+        return not self._named or node in self._named
+
+
 class _Record:
     """What a node ran, and which failures count against it."""
 
-    def __init__(self, node: str, cases: Sequence[Case]) -> None:
-        self.node, self.cases = node, cases
-        bursts = [
-            (
-                (len(case.nodes).bit_length(), case.queue, _owner(case)),
-                case.ended_at.timestamp() // 3600,
-            )
-            for case in cases
-        ]
-        sizes = Counter(bursts)
+    def __init__(self, node: str, ran: Sequence[_Trial]) -> None:
+        self.node, self.ran = node, ran
+        sizes = Counter(each.burst for each in ran)
         self._trials: dict[_Stratum, float] = defaultdict(float)
         for (stratum, _), size in sizes.items():
             self._trials[stratum] += min(size, _MOST_TRIALS_AN_HOUR)
         self._failures = [
-            (case, burst[0], min(1, _MOST_TRIALS_AN_HOUR / sizes[burst]))
-            for case, burst in zip(cases, bursts, strict=True)
-            if case.cause and _explains(node, case)
+            (each.case, each.burst[0], min(1, _MOST_TRIALS_AN_HOUR / sizes[each.burst]))
+            for each in ran
+            if each.case.cause and each.may_blame(node)
         ]
 
     def failures(self, kind: str) -> list[Case]:
@@ -117,17 +127,18 @@ class _Record:
 
 def suspect_nodes(cases: Iterable[Case]) -> list[SuspectNode]:
     """The most certain first. `cases` are in the order of their ending."""
-    clusters: dict[str, dict[str, list[Case]]] = defaultdict(lambda: defaultdict(list))
+    clusters: dict[str, dict[str, list[_Trial]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
+        trial = _Trial(case)
         for node in case.nodes:
-            clusters[case.cluster][node].append(case)
+            clusters[case.cluster][node].append(trial)
     tests = len(_KINDS) * sum(map(len, clusters.values()))
     found = [each for ran in clusters.values() for each in _in_cluster(ran, FALSE_ALARM / tests)]
     return sorted(found, key=lambda each: (each.p_value, each.node))
 
 
-def _in_cluster(ran: dict[str, list[Case]], level: float) -> Iterable[SuspectNode]:
-    records = {node: _Record(node, cases) for node, cases in ran.items()}
+def _in_cluster(ran: dict[str, list[_Trial]], level: float) -> Iterable[SuspectNode]:
+    records = {node: _Record(node, trials) for node, trials in ran.items()}
     tests = [_Test(kind, records.values()) for kind in _KINDS]
 
     def finding(record: _Record) -> _Finding | None:
@@ -139,15 +150,16 @@ def _in_cluster(ran: dict[str, list[Case]], level: float) -> Iterable[SuspectNod
         worst = min(findings, key=lambda each: (each.p_value, each.node))
         findings.remove(worst)
         # A node that ran beside a bad one must stand out without the attempts that they shared.
-        beside = Counter(node for case in worst.ran for node in case.nodes)
+        shared = set(worst.ran)
+        explained = {each for each in shared if each.may_blame(worst.node)}
         twins, others = [], []
         for other in findings:
-            if other.node not in beside:
+            if shared.isdisjoint(other.ran):
                 others.append(other)
             elif other.ran == worst.ran and other.failed == worst.failed:
                 twins.append(other.node)
             else:
-                rest = [case for case in other.ran if not _explains(worst.node, case)]
+                rest = [each for each in other.ran if each not in explained]
                 if again := finding(_Record(other.node, rest)):
                     others.append(again)
         findings = others
@@ -157,12 +169,6 @@ def _in_cluster(ran: dict[str, list[Case]], level: float) -> Iterable[SuspectNod
 def _owner(case: Case) -> str:
     """HTCondor's logs may name no user. Then a submission, the 23 of 23.0, stands for one."""
     return case.user or case.job_id.partition(".")[0]
-
-
-def _explains(node: str, case: Case) -> bool:
-    """Whether the node may be to blame. A verdict that names some nodes clears the others."""
-    named = [each for each in case.suspect_nodes if each in case.nodes]
-    return node in (named or case.nodes)
 
 
 class _Test:
@@ -199,7 +205,7 @@ class _Test:
             return None
         rate = expected / trials
         return _Finding(
-            node=node, kind=self._kind, ran=record.cases, failed=failed, rate=rate, p_value=p_value
+            node=node, kind=self._kind, ran=record.ran, failed=failed, rate=rate, p_value=p_value
         )
 
     def _elsewhere(self, node: str, key: Hashable) -> tuple[float, float]:
@@ -273,8 +279,8 @@ def _described(finding: _Finding, twins: list[str]) -> SuspectNode:
         p_value=finding.p_value,
         users=sorted({case.user for case in failed if case.user}),
         causes=dict(Counter(case.cause for case in failed if case.cause).most_common()),
-        cpu_hours=round(sum(case.cpu_hours or 0 for case in failed), 4),
-        gpu_hours=round(sum(case.gpu_hours or 0 for case in failed), 4),
+        cpu_hours=total(case.cpu_hours for case in failed),
+        gpu_hours=total(case.gpu_hours for case in failed),
         together_with=sorted(twins),
         examples=[msgspec.convert(best[user], Example, from_attributes=True) for user in examples],
     )

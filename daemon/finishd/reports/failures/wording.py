@@ -3,9 +3,10 @@
 from datetime import datetime, tzinfo
 
 from finishd.model.decision import DecisionKind, Result
-from finishd.reports.failures.costs import Failures
+from finishd.reports.failures.costs import Failures, Hours
+from finishd.reports.failures.history import total
 from finishd.reports.failures.nodes import SuspectNode
-from finishd.reports.remarks import counted
+from finishd.reports.remarks import counted, percent
 from finishd_parsers.hostlist import compress_hostlist
 
 
@@ -16,12 +17,6 @@ def amount(hours: float | None) -> str:
     if 0 < hours < 0.005:
         return "<0.01"
     return f"{hours:,.{0 if hours >= 10 or not hours else 1 if hours >= 1 else 2}f}"
-
-
-def percent(part: float, whole: float) -> str:
-    if not whole:
-        return "N/A"
-    return "<1%" if 0 < part < whole / 100 else f"{part / whole:.0%}"
 
 
 def unit(failures: Failures) -> str:
@@ -80,21 +75,21 @@ def about_restarts(failures: Failures) -> str:
         )
     made, results = restarts.decisions[DecisionKind.RESTARTED], restarts.results
     sentences = []
-    if restarts.paid_off is not None:
-        good, bad = (
-            sum(failures.weight(results[each]) for each in group)
-            for group in ((Result.RECOVERED, Result.PROGRESSED), (Result.FAILED_AGAIN,))
-        )
+    if any(each.attempts for each in results.values()):
+        judged = {
+            True: "Restarts paid off.",
+            False: "Restarts did not pay off.",
+            None: "Too few hours are known to tell whether restarts paid off.",
+        }
         sentences.append(
-            f"Restarts {'paid off' if restarts.paid_off else 'did not pay off'}. "
+            f"{judged[restarts.paid_off]} "
             f"Of the {made:,} made, {results[Result.RECOVERED].attempts:,} completed, "
             f"{results[Result.PROGRESSED].attempts:,} got further and "
             f"{results[Result.FAILED_AGAIN].attempts:,} failed again."
         )
-        if good or bad:
-            sentences.append(
-                f"They did {amount(good)} {unit(failures)} of work and wasted {amount(bad)}."
-            )
+        good = _spent(failures, results[Result.RECOVERED], results[Result.PROGRESSED])
+        bad = _spent(failures, results[Result.FAILED_AGAIN])
+        sentences.append(f"They did {good} of work and wasted {bad}.")
     if restarts.open:
         sentences.append(f"The outcome of {counted(restarts.open, 'restart')} is not known yet.")
     if dry := restarts.decisions[DecisionKind.WOULD_RESTART]:
@@ -102,6 +97,16 @@ def about_restarts(failures: Failures) -> str:
     if refused := restarts.decisions[DecisionKind.FAILED]:
         sentences.append(f"{counted(refused, 'restart')} could not be made.")
     return " ".join(sentences) or "No failure called for a restart that the policy allows."
+
+
+def _spent(failures: Failures, *parts: Hours) -> str:
+    """In CPU-hours if the attempts had no GPU."""
+    if not (ran := [each for each in parts if each.attempts]):
+        return f"0 {unit(failures)}"
+    gpu, cpu = total(each.gpu_hours for each in ran), total(each.cpu_hours for each in ran)
+    if gpu and (failures.in_gpu_hours or cpu is None):
+        return f"{amount(gpu)} GPU-hours"
+    return "an unknown number of hours" if cpu is None else f"{amount(cpu)} CPU-hours"
 
 
 def _rounded(number: float) -> int:
