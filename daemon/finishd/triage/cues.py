@@ -24,7 +24,10 @@ class Cue(Enum):
         r"|setting OMP_NUM_THREADS environment"
     )
     SAVED = SAVED_CHECKPOINT
-    LOADED = r"(?i)successfully loaded checkpoint|restored all states from the checkpoint"
+    LOADED = (
+        r"(?i)successfully loaded checkpoint|restored all states from the checkpoint"
+        r"|finished loading the checkpoint"
+    )
 
     LSF_START = r"^Sender: (?:LSF|OpenLava) System"
     LSF_SCRIPT = r"^Your job looked like:"

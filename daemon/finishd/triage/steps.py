@@ -85,11 +85,11 @@ class Steps:
             self.last_line = found[0][0].line_at(found[0][1])
 
     def progress(self, last_checkpoint: int | None) -> Progress | None:
-        records = [each for each in self._records if each.style == "megatron"] or [*self._records]
-        times = [each.time_ms for each in records]
-        if len(times) > 1 and times[0] > 1.5 * sorted(times[1:])[(len(times) - 1) // 2]:
-            del records[0], times[0]  # warm-up
-        tflops = [each.tflops_per_gpu for each in records if each.tflops_per_gpu is not None]
+        own = _steady([each for each in self._records if each.style == "megatron"])
+        # Megatron-Bridge prints both styles, and perhaps TFLOP/s in the second alone.
+        beside = _steady([each for each in self._records if each.style != "megatron"])
+        times = [each.time_ms for each in own or beside]
+        tflops = _tflops(own) or _tflops(beside)
         progress = Progress(
             last_iteration=self.last_number,
             last_checkpoint=last_checkpoint,
@@ -123,6 +123,16 @@ def _may_have_records(span: Span) -> bool:
     chunk, start, end = span
     lowered = chunk.data[start:end].lower()
     return b"time per iteration" in lowered or b"step time" in lowered
+
+
+def _steady(records: list[Iteration]) -> list[Iteration]:
+    """Without a first record that is warm-up."""
+    later = sorted(each.time_ms for each in records[1:])
+    return records[1:] if later and records[0].time_ms > 1.5 * later[len(later) // 2] else records
+
+
+def _tflops(records: list[Iteration]) -> list[float]:
+    return [each.tflops_per_gpu for each in records if each.tflops_per_gpu is not None]
 
 
 def _mean(values: list[float]) -> float | None:

@@ -14,7 +14,7 @@ from finishd.triage.scanner import Hit, Line
 from finishd.triage.speakers import speaker_of
 from finishd.triage.steps import Span, Steps
 from finishd.triage.tone import EXCEPTION, Tone
-from finishd_parsers.joblog.iterations import parse_saved_checkpoint
+from finishd_parsers.joblog.iterations import parse_saved_checkpoint, saved_the_current_step
 
 _HITS_PER_RULE = 16
 _EXITS = 256
@@ -148,6 +148,9 @@ class Timeline:
         self._record.saved = self._resumes = True
         if saved and saved.iteration is not None:
             self._last_checkpoint = saved.iteration
+        elif saved_the_current_step(text):
+            self._catch_up()
+            self._last_checkpoint = self._steps.last_number or self._last_checkpoint
 
     def _cue(self, cue: Cue, match: re.Match[str], number: int) -> None:
         text, groups = match.string, match.groupdict()

@@ -16,12 +16,18 @@ _ELAPSED = re.compile(rf"elapsed time per iteration \((ms|s)\):\s*{_NUMBER}", _F
 _TFLOPS = re.compile(rf"(?:\(TFLOP/s/GPU\)|\bTFLOPs):\s*{_NUMBER}", _FLAGS)
 _STEP_TIME = re.compile(rf"Step Time\s*:\s*{_NUMBER}\s*s\b", _FLAGS)
 _STEP_TFLOPS = re.compile(rf"GPU utilization:\s*{_NUMBER}\s*(?:MODEL_)?TFLOP/s/GPU", _FLAGS)
-_TIMER = re.compile(
-    rf"(?<![\w-])(save|load)-checkpoint[ .]*:\s*\(\s*{_NUMBER}\s*,\s*{_NUMBER}\s*\)", _FLAGS
-)
+_EFFECTIVE_TFLOPS = re.compile(rf"Effective Tera Flops per GPU:\s*{_NUMBER}", _FLAGS)
+# --timing-log-option gives a pair (minmax), one number (max), or a line for each rank (all).
+_TIMER_NAME = r"(?<![\w-])(save|load)-checkpoint[ .]*:\s*"
+_TIMER = re.compile(rf"{_TIMER_NAME}(?:\(\s*{_NUMBER}\s*,\s*{_NUMBER}\s*\)|{_NUMBER})", _FLAGS)
+_TIMER_HEADING = re.compile(rf"{_TIMER_NAME}$", _FLAGS)
+_RANK_TIME = re.compile(rf"\srank +\d{{1,9}}: {_NUMBER}\s*$", _FLAGS)
+# torchtitan's line names no step.
+_SAVED_THIS_STEP = "finished saving the checkpoint"
 SAVED_CHECKPOINT = (
     r"(?i)successfully saved (?:local checkpoint|checkpoint (?:from|at) iteration)"
     r"|zero checkpoint saved|time spent on checkpoint saving|saved checkpoint \("
+    rf"|{_SAVED_THIS_STEP}"
 )
 _SAVED = re.compile(SAVED_CHECKPOINT, re.ASCII)
 _SAVED_AT = re.compile(r"(?:iteration\s+|global_step|iter_|step[ =_])(\d{1,15})", _FLAGS)
@@ -41,10 +47,10 @@ class Iteration(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class CheckpointTimer(msgspec.Struct, frozen=True, kw_only=True):
-    """The fastest and the slowest rank's time."""
+    """The fastest rank's time, if the log gives it, and the slowest's."""
 
     kind: Literal["save", "load"]
-    min_ms: float
+    min_ms: float | None
     max_ms: float
 
 
@@ -79,9 +85,30 @@ def parse_checkpoint_timer(line: str) -> CheckpointTimer | None:
         return None
     return CheckpointTimer(
         kind="save" if timer[1].lower() == "save" else "load",
-        min_ms=float(timer[2]),
-        max_ms=float(timer[3]),
+        min_ms=float(timer[2]) if timer[2] else None,
+        max_ms=float(timer[3] or timer[4]),
     )
+
+
+def parse_timer_heading(line: str) -> Literal["save", "load"] | None:
+    """The kind of checkpoint whose times follow, in lines for `parse_rank_time_ms`."""
+    if not (heading := _TIMER_HEADING.search(line)):
+        return None
+    return "save" if heading[1].lower() == "save" else "load"
+
+
+def parse_rank_time_ms(line: str) -> float | None:
+    return float(time[1]) if (time := _RANK_TIME.search(line)) else None
+
+
+def parse_effective_tflops(line: str) -> float | None:
+    """Older Megatron-DeepSpeed gives each record's TFLOP/s on a line of its own."""
+    return float(tflops[1]) if (tflops := _EFFECTIVE_TFLOPS.search(line)) else None
+
+
+def saved_the_current_step(line: str) -> bool:
+    """Whether this tells of a checkpoint of the step that was logged last."""
+    return _SAVED_THIS_STEP in line.lower()
 
 
 def parse_saved_checkpoint(line: str) -> SavedCheckpoint | None:

@@ -17,7 +17,7 @@ from finishd.cli.report.table import print_heading, print_table
 from finishd.errors import FinishdError, InputError
 from finishd.reports.megatron import tuning
 from finishd.reports.megatron.log import find_log, read_run
-from finishd.reports.megatron.summary import Summary, WarmUp, summarize, warning
+from finishd.reports.megatron.summary import Summary, WarmUp, summarize, warnings
 from finishd.reports.remarks import Remarks, counted
 
 _HEADER = ("metric_type", "avg", "median", "min", "max", "std")
@@ -105,8 +105,9 @@ def megatron(
     summaries = [
         summarize(printable(str(path)), run, warm_up) for path, run in zip(paths, runs, strict=True)
     ]
-    for text in filter(None, map(warning, summaries)):
-        remarks.note(text)
+    for summary, run in zip(summaries, runs, strict=True):
+        for text in warnings(summary, run):
+            remarks.note(text)
     try:
         tables = [out for out in outs if out not in pictures and not output.is_json(out)]
         written = _write_tables(summaries, logs, tables, remarks)

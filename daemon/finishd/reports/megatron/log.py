@@ -2,8 +2,9 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -21,6 +22,8 @@ _WORDS = (
     b"cycle:",
     b"new run dir",
     b"start of train",
+    b"tera flops per gpu",
+    b"     rank ",
 )
 _STARTING = re.compile(r"(?i)\[before the start of training step\]|successfully loaded checkpoint")
 _TIMED = re.compile(r"(?i)elapsed time per iteration|step time\s*:")
@@ -35,20 +38,23 @@ class Attempt(msgspec.Struct, kw_only=True):
     megatron: list[Iteration] = []
     step_time: list[Iteration] = []
     saves: list[int] = []
+    effective_tflops: list[float] = []
 
     @property
     def records(self) -> list[Iteration]:
         """Megatron-Bridge can print both styles of line for the same iterations."""
-        if not self.megatron:
-            return self.step_time
-        if len(self.step_time) != len(self.megatron):
-            return self.megatron
-        return [
-            own
-            if own.tflops_per_gpu is not None
-            else msgspec.structs.replace(own, tflops_per_gpu=step.tflops_per_gpu)
-            for own, step in zip(self.megatron, self.step_time, strict=True)
-        ]
+        return self.megatron or self.step_time
+
+    @property
+    def tflops(self) -> Sequence[float | None]:
+        """From the first kind of line that has any.
+
+        Another rank prints the other kinds, so they may be more or fewer than `records`.
+        """
+        for records in (self.megatron, self.step_time):
+            if any(each.tflops_per_gpu is not None for each in records):
+                return [each.tflops_per_gpu for each in records]
+        return self.effective_tflops
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -71,7 +77,7 @@ def find_log(path: Path) -> Path:
 def read_run(log: Path, remarks: Remarks, progress: Progress = no_progress) -> Run:
     reader = _Reader()
     for number, line in _telling_lines(log, progress):
-        if not reader.take(line):
+        if not reader.take(number, line):
             reason = f"no time can be read in {line.strip()[-80:]!r}"
             remarks.could_not_read(source_name(log), f"line {number}", reason)
     return Run(attempts=[each for each in reader.attempts if each.records], timers=reader.timers)
@@ -106,19 +112,24 @@ class _Reader:
         self._cycle: int | None = None
         self._rank = ""
         self._ends_with_bars = False
+        self._steps_lead = self._step_waits = False
+        self._listed: Literal["save", "load"] | None = None
+        self._listed_at = self._listed_until = 0
 
-    def take(self, line: str) -> bool:
+    def take(self, number: int, line: str) -> bool:
         """False if the line should give an iteration's time and does not."""
         if (record := iterations.parse_iteration(line)) and not self._is_cut(line):
             self._add(record, rank[0] if (rank := _RANK.match(line)) else "")
         elif _TIMED.search(line):
             return False
         elif timer := iterations.parse_checkpoint_timer(line):
-            self.timers.append(timer)
-            if timer.kind == "load":
-                self._restart()
-            else:
-                self._saved()
+            self._timed(timer)
+        elif kind := iterations.parse_timer_heading(line):
+            self._listed, self._listed_at, self._listed_until = kind, number, number
+        elif (time_ms := iterations.parse_rank_time_ms(line)) is not None:
+            self._rank_timed(number, time_ms)
+        elif (tflops := iterations.parse_effective_tflops(line)) is not None:
+            self.attempts[-1].effective_tflops.append(tflops)
         elif iterations.parse_saved_checkpoint(line):
             self._saved()
         elif (cycle := cycles.parse_cycle_marker(line)) is not None:
@@ -129,6 +140,25 @@ class _Reader:
             self._restart()
         return True
 
+    def _timed(self, timer: CheckpointTimer) -> None:
+        self.timers.append(timer)
+        if timer.kind == "load":
+            self._restart()
+        else:
+            self._saved()
+
+    def _rank_timed(self, number: int, time_ms: float) -> None:
+        """Other timers list their ranks too, so only the lines right below our heading count."""
+        if self._listed is None or number != self._listed_until + 1:
+            return
+        self._listed_until = number
+        if number == self._listed_at + 1:
+            self._timed(CheckpointTimer(kind=self._listed, min_ms=time_ms, max_ms=time_ms))
+            return
+        timer = self.timers[-1]
+        times = [time_ms, timer.max_ms, timer.min_ms or timer.max_ms]
+        self.timers[-1] = CheckpointTimer(kind=timer.kind, min_ms=min(times), max_ms=max(times))
+
     def _is_cut(self, line: str) -> bool:
         """Whether it ends in a number that we use, although earlier records end with a bar."""
         self._ends_with_bars |= line.rstrip().endswith("|")
@@ -136,7 +166,10 @@ class _Reader:
 
     def _add(self, record: Iteration, rank: str) -> None:
         if record.style == "step_time":
+            if not self.attempts[-1].step_time:
+                self._steps_lead = not self.attempts[-1].megatron
             self.attempts[-1].step_time.append(record)
+            self._step_waits = self._steps_lead
             return
         earlier = self.attempts[-1].megatron
         before = earlier[-1].number if earlier else None
@@ -144,13 +177,16 @@ class _Reader:
             if record.number == before and (record == earlier[-1] or rank != self._rank):
                 return  # The same record again, from another rank or another log handler.
             if record.number <= before:
-                self._restart()
+                # The Step Time line above is then the new attempt's first, and its warm-up.
+                moved = [self.attempts[-1].step_time.pop()] if self._step_waits else []
+                self.attempts.append(Attempt(step_time=moved))
         self.attempts[-1].megatron.append(record)
-        self._rank = rank
+        self._rank, self._step_waits = rank, False
 
     def _restart(self) -> None:
         if self.attempts[-1].megatron or self.attempts[-1].step_time:
             self.attempts.append(Attempt())
+            self._step_waits = False
 
     def _saved(self) -> None:
         attempt = self.attempts[-1]

@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -72,11 +72,10 @@ def summarize(name: str, run: Run, warm_up: WarmUp) -> Summary:
         used = used[-warm_up.records :] if warm_up.rule == "last" else used
     else:
         used = [each[index] for each, kept in zip(attempts, ranges, strict=True) for index in kept]
-    tflops = [each.tflops_per_gpu for each in used if each.tflops_per_gpu is not None]
     return Summary(
         run=name,
         iteration_time_ms=_spread([record.time_ms for record in used]),
-        tflops_per_gpu=_spread(tflops),
+        tflops_per_gpu=_spread(_steady_tflops(run, ranges, warm_up)),
         warm_up=warm_up,
         includes_warm_up=ranges is None and bool(used),
         records=sum(map(len, attempts)),
@@ -87,10 +86,34 @@ def summarize(name: str, run: Run, warm_up: WarmUp) -> Summary:
     )
 
 
-def warning(summary: Summary) -> str | None:
+def _steady_tflops(run: Run, ranges: list[range] | None, warm_up: WarmUp) -> list[float]:
+    """TFLOP/s may have lines of their own, so the rule is applied to them anew."""
+    series = [attempt.tflops for attempt in run.attempts]
+    if ranges is None:
+        values = [value for each in series for value in each]
+    elif warm_up.rule == "skip":
+        values = [value for each in series for value in each[warm_up.records :]]
+    else:
+        values = [
+            value for each, kept in zip(series, ranges, strict=True) if kept for value in each
+        ]
+    values = values[-warm_up.records :] if warm_up.rule == "last" else values
+    return [value for value in values if value is not None]
+
+
+def warnings(summary: Summary, run: Run) -> Iterator[str]:
     """What the reader must know before trusting the figures."""
-    if not summary.includes_warm_up:
-        return None
+    if summary.includes_warm_up:
+        yield _too_short(summary)
+    count = len(_steady_tflops(run, steady_ranges(run, summary.warm_up), summary.warm_up))
+    if count < summary.records_used and any(attempt.tflops for attempt in run.attempts):
+        yield (
+            f"{summary.run} gives TFLOP/s for only {count:,} of the "
+            f"{counted(summary.records_used, 'record')} that are used."
+        )
+
+
+def _too_short(summary: Summary) -> str:
     text = (
         f"{summary.run} is too short for {summary.warm_up}: it has only "
         f"{counted(summary.records, 'record')}"
