@@ -41,8 +41,8 @@ def parse_tres(text: str) -> dict[str, str]:
 
 
 def gpu_count(tres: dict[str, str]) -> int | None:
-    """None if no GPU is listed. `gres/gpu:a100=4,gres/gpu=4` is four, not eight."""
+    """None if no count of GPUs can be read. `gres/gpu:a100=4,gres/gpu=4` is four, not eight."""
     if "gres/gpu" in tres:
         return parse_count(tres["gres/gpu"])
-    typed = [parse_count(value) or 0 for name, value in tres.items() if name[:9] == "gres/gpu:"]
-    return sum(typed) if typed else None
+    typed = [parse_count(value) for name, value in tres.items() if name[:9] == "gres/gpu:"]
+    return sum(filter(None, typed)) if typed and None not in typed else None

@@ -4,7 +4,9 @@ from typing import Any
 
 import polars as pl
 
-from finishd.reports.export import COMMAND
+from finishd.reports import memory
+from finishd.reports.attempts import state_in, with_parts
+from finishd.reports.jobs import COMMAND, UNREAD_TIMES
 from finishd.reports.matching import job_usage
 from finishd.reports.nodes import node_batches
 from finishd.reports.remarks import Remarks, counted
@@ -12,30 +14,28 @@ from finishd.reports.remarks import Remarks, counted
 VERDICTS = ("EFFICIENT", "MEM_OVERALLOC", "UNDERUTILIZED", "IDLE_WASTE", "UNKNOWN")
 
 _EFFICIENT_PCT = 80
-_LOW_MEMORY_USE = 0.5
 _FAILED = ("FAILED", "TIMEOUT", "CANCELLED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
 
 GPU_HOURS = pl.col("alloc_gpus") * pl.col("elapsed_s") / 3600
 _HAS_GPUS = pl.col("alloc_gpus") > 0
+_JOBS = pl.col("last").sum()
+_SOME_JOBS = pl.when(_JOBS > 0).then(_JOBS)
 _PARTITION = pl.col("partition").fill_null("").replace("", "unknown")
-_MEM_EFFICIENCY = pl.when(pl.col("req_mem_bytes") > 0, pl.col("max_rss_bytes") > 0).then(
-    (pl.col("max_rss_bytes") / pl.col("req_mem_bytes")).clip(upper_bound=1)
-)
 
 
 def partition_summary(jobs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
     """One row a partition, over all jobs."""
-    jobs = jobs.with_columns(_PARTITION)
+    jobs = with_parts(jobs).with_columns(_PARTITION)
     lists = jobs.filter(_HAS_GPUS).select("partition", "node_list").unique()
     nodes = pl.DataFrame(schema={"partition": pl.String, "node": pl.String})
     for batch in node_batches(lists["node_list"], remarks):
         used = lists.join(batch, on="node_list").select(nodes.columns)
         nodes = pl.concat([nodes, used]).unique()
     totals = jobs.group_by("partition").agg(
-        jobs=pl.len(),
+        jobs=_JOBS,
         total_wall_h=pl.col("elapsed_s").sum() / 3600,
-        avg_wall_min=pl.col("elapsed_s").mean() / 60,
-        completed_pct=_state_in(jobs, "COMPLETED").mean(),
+        avg_wall_min=pl.col("elapsed_s").sum() / _SOME_JOBS / 60,
+        completed_pct=state_in(jobs, "COMPLETED").sum() / _SOME_JOBS,
         total_gpu_hours=_sum_if_known(GPU_HOURS),
         gpu_nodes=pl.when(_HAS_GPUS.any().not_(), pl.col("alloc_gpus").count() > 0).then(0),
     )
@@ -60,11 +60,11 @@ def gpu_waste(
     jobs: pl.DataFrame, samples: pl.DataFrame, idle_threshold_pct: float, remarks: Remarks
 ) -> pl.DataFrame:
     """A row for each of `jobs`, which are all the GPU jobs."""
-    used, memory = pl.col("avg_util_pct"), _MEM_EFFICIENCY
+    used = pl.col("avg_util_pct")
     verdict = (
-        pl.when(used.is_null())
+        pl.when(used.is_null() | (pl.col("thin") & (used < _EFFICIENT_PCT)))
         .then(pl.lit("UNKNOWN"))
-        .when(used >= _EFFICIENT_PCT, memory < _LOW_MEMORY_USE)
+        .when(used >= _EFFICIENT_PCT, memory.EFFICIENCY < memory.LOW_USE)
         .then(pl.lit("MEM_OVERALLOC"))
         .when(used >= _EFFICIENT_PCT)
         .then(pl.lit("EFFICIENT"))
@@ -72,8 +72,10 @@ def gpu_waste(
         .then(pl.lit("UNDERUTILIZED"))
         .otherwise(pl.lit("IDLE_WASTE"))
     )
-    _mind_memory(jobs, remarks)
-    return jobs.hstack(job_usage(jobs, samples, idle_threshold_pct, remarks)).select(
+    _mind_no_memory(jobs, remarks)
+    usage = job_usage(jobs, samples, idle_threshold_pct, remarks)
+    _mind_open_memory(jobs, remarks)
+    return jobs.hstack(usage).select(
         "job_id",
         "job_name",
         "alloc_gpus",
@@ -81,7 +83,7 @@ def gpu_waste(
         GPU_HOURS.round(4).alias("gpu_hours"),
         pl.col("avg_util_pct", "peak_util_pct").round(1),
         "idle_gpus",
-        memory.round(3).alias("mem_efficiency"),
+        memory.EFFICIENCY.round(3).alias("mem_efficiency"),
         verdict.alias("verdict"),
         pl.col("idle_gpu_hours").round(4),
         "samples",
@@ -97,32 +99,33 @@ def queue_wait(
     on_gpus = jobs.with_columns(node_list=pl.when(_HAS_GPUS).then("node_list"))
     usage = job_usage(on_gpus, samples, idle_threshold_pct, remarks)
     # sacct shows the expected start of a pending job, and its end as the start of one never run.
-    never_ran = _state_in(jobs, "PENDING") | (pl.col("node_list") == "None assigned").fill_null(
+    never_ran = state_in(jobs, "PENDING") | (pl.col("node_list") == "None assigned").fill_null(
         False
     )
-    jobs = jobs.with_columns(
+    jobs = with_parts(jobs).with_columns(
         _PARTITION,
-        wait_min=pl.when(~never_ran).then((pl.col("start_s") - pl.col("submit_s")) / 60),
+        wait_min=pl.when(~never_ran, "first").then((pl.col("start_s") - pl.col("submit_s")) / 60),
         idle_gpu_hours=usage["idle_gpu_hours"],
     )
-    if len(jobs) and not jobs["submit_s"].count():
-        _lacks(remarks, "Submit and Start times", "the waits are unknown")
-    elif len(jobs) and not jobs["start_s"].count():
-        _lacks(remarks, "Start times", "the waits are unknown")
+    absent = [each for each in ("Submit", "Start") if not jobs[f"{each.lower()}_s"].count()]
+    if len(jobs) and absent and UNREAD_TIMES not in remarks.notes:
+        _lacks(remarks, f"{' and '.join(absent)} times", "the waits are unknown")
     if early := (jobs["wait_min"] < 0).sum():
         remarks.note(
             f"{counted(int(early), 'job')} started before Submit; such waits are left out."
         )
-    _mind_memory(jobs, remarks)
+    _mind_no_memory(jobs, remarks)
+    _mind_open_memory(jobs, remarks)
     wait = pl.when(pl.col("wait_min") >= 0).then("wait_min")
-    low = _MEM_EFFICIENCY < _LOW_MEMORY_USE
+    low = memory.EFFICIENCY < memory.LOW_USE
+    unused = pl.when(low).then(1 - memory.MOST_USE).when(~low).then(0)
     table = jobs.group_by("partition").agg(
-        jobs=pl.len(),
-        gpu_hours=GPU_HOURS.sum().round(2),
-        avg_gpus_per_job=pl.col("alloc_gpus").mean().round(1),
-        failed_jobs=_state_in(jobs, *_FAILED).sum(),
+        jobs=_JOBS,
+        gpu_hours=_sum_if_known(GPU_HOURS).round(2),
+        avg_gpus_per_job=pl.when("first").then("alloc_gpus").mean().round(1),
+        failed_jobs=state_in(jobs, *_FAILED).sum(),
         mem_overalloc_jobs=_sum_if_known(low),
-        wasted_gpu_hours_estimate=_sum_if_known(low * GPU_HOURS * (1 - _MEM_EFFICIENCY)).round(2),
+        wasted_gpu_hours_estimate=_sum_if_known(GPU_HOURS * unused).round(2),
         avg_wait_min=wait.mean().round(4),
         median_wait_min=wait.median().round(4),
         p95_wait_min=wait.quantile(0.95, "linear").round(4),
@@ -134,21 +137,21 @@ def queue_wait(
 
 
 def gpu_totals(jobs: pl.DataFrame) -> dict[str, Any]:
-    count, hours = jobs.select(_HAS_GPUS.sum().alias("count"), GPU_HOURS.sum()).row(0)
-    return {"gpu_jobs": count, "total_gpu_hours": round(hours, 2)}
+    """Unknown if the GPUs of none of `jobs` are known."""
+    if len(jobs) and not jobs["alloc_gpus"].count():
+        return {"gpu_jobs": None, "total_gpu_hours": None}
+    hours = jobs.select(GPU_HOURS.sum()).item()
+    return {"gpu_jobs": job_count(jobs.filter(_HAS_GPUS)), "total_gpu_hours": round(hours, 2)}
+
+
+def job_count(jobs: pl.DataFrame) -> int:
+    return int(with_parts(jobs)["last"].sum())
 
 
 def idle_total(waste: pl.DataFrame) -> float | None:
     """The measured idle GPU-hours in a table of `gpu_waste`."""
     total: float | None = waste.select(_sum_if_known(pl.col("idle_gpu_hours")).round(2)).item()
     return total
-
-
-def _state_in(jobs: pl.DataFrame, *states: str) -> pl.Expr:
-    """Goes by the first word, as in `CANCELLED by 1001`."""
-    spellings = jobs["state"].drop_nulls().unique()
-    chosen = [each for each in spellings if each.partition(" ")[0].rstrip("+").upper() in states]
-    return pl.col("state").is_in(chosen).fill_null(False)
 
 
 def _sum_if_known(values: pl.Expr) -> pl.Expr:
@@ -167,6 +170,15 @@ def _mind_no_gpus(jobs: pl.DataFrame, remarks: Remarks) -> None:
         )
 
 
-def _mind_memory(jobs: pl.DataFrame, remarks: Remarks) -> None:
+def _mind_no_memory(jobs: pl.DataFrame, remarks: Remarks) -> None:
     if len(jobs) and not jobs["max_rss_bytes"].count():
         _lacks(remarks, "MaxRSS values, which are on step rows", "memory use is unknown")
+
+
+def _mind_open_memory(jobs: pl.DataFrame, remarks: Remarks) -> None:
+    if count := jobs.select((memory.MEASURED & memory.EFFICIENCY.is_null()).sum()).item():
+        remarks.note(
+            f"Memory use is unknown for {counted(count, 'job')} whose MaxRSS may be far below the "
+            "peak: they are unfinished, ran out of memory, or have a step that was not measured or "
+            "may have had several tasks on a node. NTasks in sacct's --format tells the tasks."
+        )

@@ -1,9 +1,10 @@
 """The Python interface of slurm-job-analyzer, on top of our own reports. Unknown is None."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
@@ -12,9 +13,10 @@ from typing import Any
 import polars as pl
 
 from finishd.config.zone import find_zone
-from finishd.reports import accounting, jobs, snapshots
+from finishd.reports import accounting, jobs, memory, snapshots
 from finishd.reports.export import read_export
 from finishd.reports.remarks import Remarks
+from finishd_parsers.hostlist import expand_hostlist
 
 _GB = 2**30
 
@@ -36,6 +38,8 @@ class SacctRow:
     submit_s: int | None = None
     start_s: int | None = None
     end_s: int | None = None
+    peak_mem_gb: float | None = field(default=None, compare=False)
+    peak_mem_limit_gb: float | None = field(default=None, compare=False)
 
     @property
     def gpu_hours(self) -> float | None:
@@ -43,10 +47,24 @@ class SacctRow:
 
     @property
     def mem_efficiency(self) -> float | None:
-        """Peak host memory over requested, at most 1. One task's peak, so a lower bound."""
-        if not self.req_mem_gb or not self.max_rss_gb:
+        """The fullest node's peak over its memory, at most 1. None if it may be half or not."""
+        least, most = self._peaks_gb
+        if not self.req_mem_gb or not least or not most:
             return None
-        return min(self.max_rss_gb / self.req_mem_gb, 1.0)
+        if least < memory.LOW_USE * self.req_mem_gb <= most:
+            return None
+        return min(least / self.req_mem_gb, 1.0)
+
+    @property
+    def _peaks_gb(self) -> tuple[float | None, float | None]:
+        """A row that a caller made is taken to have one task on each node."""
+        if self.peak_mem_gb is not None or not self.max_rss_gb:
+            return self.peak_mem_gb, self.peak_mem_limit_gb
+        try:
+            peak = self.max_rss_gb * max(len(expand_hostlist(self.node_list)), 1)
+        except ValueError:
+            return self.max_rss_gb, math.inf
+        return peak, math.inf if self.state in memory.PEAK_UNSEEN else peak
 
 
 @dataclass
@@ -90,8 +108,7 @@ def read_sacct_tsv(path: str | PathLike[str], *, timezone: str | None = None) ->
         frame = read_export(Path(path), remarks, needs=needs, zone=find_zone(timezone))
     frame = frame.with_columns(
         pl.col("job_name", "node_list").fill_null(""),
-        req_mem_gb=pl.col("req_mem_bytes") / _GB,
-        max_rss_gb=pl.col("max_rss_bytes") / _GB,
+        (pl.col("^.*_bytes$") / _GB).name.replace("_bytes", "_gb"),
     )
     return [SacctRow(*row) for row in frame.select(SacctRow.__match_args__).iter_rows()]
 
@@ -123,8 +140,9 @@ def gpu_waste_report(
 
 def queue_wait_summary(rows: Iterable[SacctRow]) -> dict[str, Any]:
     """`gpu_jobs`, `total_gpu_hours`, and the rows of `finishd report queue-wait` by partition."""
-    frame = accounting.gpu_jobs(_job_frame(rows), Remarks())
-    table = accounting.queue_wait(frame, _sample_frame([]), 0, Remarks()).to_dicts()
+    frame = _job_frame(rows)
+    on_gpus = accounting.gpu_jobs(frame, Remarks())
+    table = accounting.queue_wait(on_gpus, _sample_frame([]), 0, Remarks()).to_dicts()
     return accounting.gpu_totals(frame) | {
         "partitions": {row.pop("partition"): row for row in table}
     }
@@ -139,14 +157,19 @@ def _reading(path: str | PathLike[str]) -> Iterator[Remarks]:
     yield remarks
     if remarks.unread:
         places = "; ".join(map(str, remarks.unread[:10]))
-        warnings.warn(f"{remarks.unread_count} could not be read: {places}", stacklevel=4)
+        advice = f". {jobs.UNREAD_TIMES}" if jobs.UNREAD_TIMES in remarks.notes else ""
+        warnings.warn(f"{remarks.unread_count} could not be read: {places}{advice}", stacklevel=4)
 
 
 def _job_frame(rows: Iterable[SacctRow]) -> pl.DataFrame:
+    rows = list(rows)
     schema = {name.replace("_bytes", "_gb"): kind for name, kind in jobs.SCHEMA.items()}
-    return _frame(rows, pl.Schema(schema)).with_columns(
-        req_mem_bytes=pl.col("req_mem_gb") * _GB, max_rss_bytes=pl.col("max_rss_gb") * _GB
+    peaks = [row._peaks_gb for row in rows]
+    frame = _frame(rows, pl.Schema(schema)).with_columns(
+        peak_mem_gb=pl.Series([least for least, _ in peaks], dtype=pl.Float64, strict=False),
+        peak_mem_limit_gb=pl.Series([most for _, most in peaks], dtype=pl.Float64, strict=False),
     )
+    return frame.with_columns((pl.col("^.*_gb$") * _GB).name.replace("_gb", "_bytes"))
 
 
 def _sample_frame(samples: Iterable[GpuSnapshot]) -> pl.DataFrame:

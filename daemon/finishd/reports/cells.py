@@ -30,6 +30,7 @@ _NAMED_MONTH = re.compile(
     rf"(?:(\d\d?)[ .-]+)?({'|'.join(_MONTHS)})[a-z]*[ .-]+(?(1)|(\d\d?),? )(\d{{2,4}})\b",
     re.ASCII | re.IGNORECASE,
 )
+_CTIME = re.compile(r"[A-Za-z]{3} ([A-Za-z]{3}) +(\d\d?) ([\d:]{8})( UTC)? (\d{4})", re.ASCII)
 # A spreadsheet counts days from 30 December 1899.
 _SERIAL = re.compile(r"[3-7][0-9]{4}(?:[.,][0-9]+)?")
 _SERIAL_OF_1970 = 25569
@@ -76,6 +77,7 @@ class Cells:
         self, table: pl.DataFrame, file: str, remarks: Remarks, missing: frozenset[str]
     ) -> None:
         self._table, self._file, self._remarks, self._missing = table, file, remarks, missing
+        self.unread_columns: set[str] = set()
 
     def text(self, column: str) -> pl.Series:
         """All null if the file lacks the column."""
@@ -107,6 +109,7 @@ class Cells:
             others = text.replace_strict(good, default=None, return_dtype=pl.Float64)
             values = values.fill_null(others)
         if bad := [each for each, value in parsed.items() if value is None]:
+            self.unread_columns.add(column)
             fate = "the row is left out" if vital else "taken as unknown"
             rows = self._table.filter(text.is_in(bad)).select("line", column)
             for line, cell in rows.iter_rows():
@@ -139,6 +142,29 @@ class Cells:
 
         return self.convert(column, parse, usual, vital=vital).floor().cast(pl.Int64)
 
+    def has_serial_dates(self, column: str) -> bool:
+        """Whether numbers such as 46085.375 are a spreadsheet's days, and not seconds.
+
+        Both are possible, but seconds that begin only after hours, and step by less than one, are
+        not likely.
+        """
+        text = self.text(column)
+        if not text.head(1000).str.contains(_SERIAL.pattern).any():
+            return False
+        numbers = text.str.strip_chars().str.replace(",", ".").cast(pl.Float64, strict=False)
+        numbers = numbers.drop_nulls().unique().sort()
+        if numbers.is_empty() or not numbers.is_between(30_000, 80_000, "left").all():
+            return False
+        steps = numbers.diff().drop_nulls() if len(numbers) > 1 else (numbers % 1).replace(0, 1)
+        if (steps < 0.9).any():
+            self._remarks.note(f"Times such as {numbers[0]} are read as a spreadsheet's dates.")
+            return True
+        self._remarks.note(
+            f"Times such as {numbers[0]} are read as seconds since the job began. If they are a "
+            "spreadsheet's dates, save them as 2026-03-04 09:00:00."
+        )
+        return False
+
     def _day_first(self, column: str) -> bool:
         """Whether 03/04/2026 is in April, which only the file's other dates can tell."""
         dates = pl.concat(each for each in self._table if each.dtype == pl.String)
@@ -168,6 +194,8 @@ def _other_time(cell: str, zone: tzinfo, least_s: int, *, day_first: bool) -> fl
     if least_s and _SERIAL.fullmatch(cell):
         local_s = round((float(cell.replace(",", ".")) - _SERIAL_OF_1970) * 86400)
         return datetime.fromtimestamp(local_s, UTC).replace(tzinfo=zone).timestamp()
+    if match := _CTIME.fullmatch(cell):
+        cell = match.expand(r"\2 \1 \5 \3\4")
     if match := _NAMED_MONTH.match(cell):
         number = _MONTHS.index(match[2].lower()) + 1
         cell = f"{match[1] or match[3]}.{number}.{match[4]}{cell[match.end() :]}"

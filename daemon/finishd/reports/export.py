@@ -8,19 +8,15 @@ from pathlib import Path
 import polars as pl
 
 from finishd.errors import InputError
+from finishd.reports import attempts
 from finishd.reports.cells import numbered_lines, split_block
-from finishd.reports.jobs import job_values, step_peaks, step_sizes
+from finishd.reports.jobs import COMMAND, SCHEMA, job_values
+from finishd.reports.memory import step_sizes, with_peaks
 from finishd.reports.remarks import Progress, Remarks, counted, no_progress
 from finishd.reports.source import read_blocks, source_name
 from finishd_parsers.slurm import sacct
 
-COMMAND = (
-    "sacct --allusers --duplicates --parsable2 --starttime=now-30days "
-    f"--format={','.join(sacct.COLUMNS)}"
-)
-
 _STAND_INS = {"JobID": "JobIDRaw", "Elapsed": "ElapsedRaw", "AllocCPUS": "NCPUS"}
-_ATTEMPT = ("Cluster", "JobID", "Submit", "Start")
 _IS_STEP = pl.col("JobID").str.contains(".", literal=True) & ~pl.col("JobID").str.contains(
     "[", literal=True
 )
@@ -39,7 +35,8 @@ def read_export(
     name = source_name(path)
     try:
         layout, first_line, blocks = _after_header(read_blocks(path, progress), name, remarks)
-        wanted = _places(layout, name, needs={"JobID", *needs}, wants={*wants, *_ATTEMPT})
+        helpers = {"State", *attempts.KEY, *(["NTasks"] if "MaxRSS" in wants else [])}
+        wanted = _places(layout, name, needs={"JobID", *needs}, wants={*wants, *helpers})
         job_parts, sizes, has_rows = [], [], False
         for block in blocks:
             rows = _rows(block, first_line, layout, wanted, name, remarks)
@@ -52,13 +49,23 @@ def read_export(
     except sacct.ExportError as error:
         raise _refusal(f"{name} {error}") from None
     jobs, lost_steps = _without_lost_steps(pl.concat(job_parts))
-    jobs = _without_repeats(jobs, remarks)
-    shown = jobs.select(each for each in jobs.columns if each in {"line", "JobID", *needs, *wants})
+    # The state tells which of two rows about an attempt is the later.
+    asked = {"line", "JobID", "State", *needs, *wants}
+    shown = jobs.select(each for each in jobs.columns if each in asked)
     frame = job_values(shown, name, remarks, zone, raw_elapsed="ElapsedRaw" in layout.columns)
     if "MaxRSS" in wanted:
-        peaks = step_peaks(jobs, pl.concat([*sizes, step_sizes(lost_steps, name, remarks)]))
-        frame = frame.with_columns(max_rss_bytes=pl.max_horizontal("max_rss_bytes", peaks))
-    frame = frame.drop_nulls(["elapsed_s", *(["alloc_gpus"] if "AllocTRES" in wanted else [])])
+        sizes.append(step_sizes(lost_steps, name, remarks))
+        frame = with_peaks(frame, jobs, pl.concat(sizes))
+    keys = jobs.select(each for each in jobs.columns if each in ("line", *attempts.KEY))
+    frame = frame.select(SCHEMA.names())
+    if not (timed := frame["elapsed_s"].is_not_null()).all():
+        frame, keys = frame.filter(timed), keys.filter(timed)
+    frame = attempts.without_repeats(frame, keys, zone, remarks)
+    if "AllocTRES" in wanted and (untold := frame["alloc_gpus"].null_count()):
+        remarks.note(
+            f"AllocTRES does not tell the GPUs of {counted(untold, 'job')}, "
+            "which the figures on GPUs leave out."
+        )
     if frame.is_empty() and remarks.unread:
         raise _refusal(f"no job can be read from {remarks.unread[0]}")
     if frame.is_empty() and has_rows:
@@ -113,7 +120,7 @@ def _places(
     layout: sacct.Layout, name: str, needs: Collection[str], wants: Collection[str]
 ) -> dict[str, int]:
     places = {}
-    for column in (*sacct.COLUMNS, "Cluster"):
+    for column in (*sacct.FORMAT, "Cluster"):
         spelled = column if column in layout.columns else _STAND_INS.get(column)
         if column == "Elapsed" and "ElapsedRaw" in layout.columns:
             spelled = "ElapsedRaw"
@@ -163,21 +170,3 @@ def _without_lost_steps(jobs: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]
     named = pl.col("Partition") != ""
     lost = ~named & named.any().over("JobID")
     return jobs.filter(~lost), jobs.filter(lost)
-
-
-def _without_repeats(jobs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
-    """Exports of adjoining periods both hold the jobs that ran across the border."""
-    key = [each for each in _ATTEMPT if each in jobs.columns]
-    job = [each for each in key if each in ("Cluster", "JobID")]
-    distinct = jobs.select(job).n_unique()
-    if distinct < len(jobs) and key != job:
-        kept = jobs.filter(pl.struct(key).is_last_distinct())
-        if repeats := len(jobs) - len(kept):
-            remarks.note(f"Left out {counted(repeats, 'row')} that a later row repeats.")
-        jobs = kept
-    if again := len(jobs) - distinct:
-        remarks.note(
-            f"The export has {counted(distinct, 'job id')} and {counted(again, 'further attempt')}"
-            "; each attempt counts as a job."
-        )
-    return jobs

@@ -1,12 +1,12 @@
 """The frame of jobs on which the accounting reports work, made from an export's cells."""
 
-import functools
 import re
 from datetime import datetime, tzinfo
 
 import polars as pl
 
 from finishd.reports.cells import TEXT, Cells
+from finishd.reports.memory import max_rss
 from finishd.reports.nodes import node_counts
 from finishd.reports.remarks import Remarks
 from finishd_parsers import units
@@ -17,19 +17,32 @@ SCHEMA = pl.Schema(
     {
         **dict.fromkeys(("job_id", "job_name", "partition", "state", "node_list"), pl.String()),
         **dict.fromkeys(("elapsed_s", "req_mem_bytes", "max_rss_bytes"), pl.Float64()),
+        **dict.fromkeys(("peak_mem_bytes", "peak_mem_limit_bytes"), pl.Float64()),
         **dict.fromkeys(("alloc_cpus", "alloc_gpus", "submit_s", "start_s", "end_s"), pl.Int64()),
     }
 )
-"""Times are epoch seconds. What the export does not say, or was not asked for, is null."""
+"""Times are epoch seconds. What the export does not say, or was not asked for, is null.
 
-_MISSING = sacct.PLACEHOLDERS | {"N/A", "NA", "NaN", "nan", "NULL", "null", "#N/A", "-", "0?"}
+`peak_mem_bytes` is the memory of the fullest node times the number of nodes, and
+`peak_mem_limit_bytes` is the most that it may have been.
+"""
+
+COMMAND = (
+    "sacct --allusers --duplicates --parsable2 --starttime=now-30days "
+    f"--format={','.join(sacct.FORMAT)}"
+)
+UNREAD_TIMES = (
+    "Some times cannot be read, so those jobs have no known wait or span. sacct leaves out part "
+    "of the date if SLURM_TIME_FORMAT tells it to. Export the jobs with:\n"
+    f"  SLURM_TIME_FORMAT=standard {COMMAND}"
+)
 
 
 def job_values(
     jobs: pl.DataFrame, name: str, remarks: Remarks, zone: tzinfo, *, raw_elapsed: bool
 ) -> pl.DataFrame:
-    """The text under sacct's column names as values. A row that lacks a vital one is still here."""
-    cells = Cells(jobs, name, remarks, _MISSING)
+    """The columns of `SCHEMA` and a count of `nodes`, with a row for each of `jobs`."""
+    cells = Cells(jobs, name, remarks, sacct.MISSING)
 
     def words(column: str) -> pl.Series:
         return cells.text(column).str.strip_chars()
@@ -39,6 +52,8 @@ def job_values(
     requested = cells.convert("ReqMem", units.parse_size_bytes)
     tres = _tres_table(cells.text("AllocTRES"))
     submit_s, start_s, end_s = (cells.times(each, zone) for each in ("Submit", "Start", "End"))
+    if cells.unread_columns & {"Submit", "Start", "End"}:
+        remarks.note(UNREAD_TIMES)
     start_s = _second_pass(start_s, submit_s, zone)
     frame = pl.DataFrame(
         {
@@ -50,20 +65,27 @@ def job_values(
             "elapsed_s": cells.convert("Elapsed", _count, vital=True)
             if raw_elapsed
             else cells.convert("Elapsed", _elapsed_s, _usual_elapsed_s(), vital=True),
-            "max_rss_bytes": _max_rss(cells),
+            "max_rss_bytes": max_rss(cells),
             "alloc_cpus": cpus.fill_null(tres["cpus"]),
-            "alloc_gpus": cells.convert("AllocTRES", _gpus, pl.lit(tres["gpus"]), vital=True),
+            "alloc_gpus": cells.convert("AllocTRES", _gpus, pl.lit(tres["gpus"])),
             "submit_s": submit_s,
             "start_s": start_s,
             "end_s": _second_pass(end_s, start_s, zone),
         }
     )
     nodes = tres["nodes"]
-    if (uncounted := (per == "n") & nodes.is_null()).any():
-        nodes = nodes.fill_null(node_counts(frame["node_list"].set(~uncounted, None)))
+    if "MaxRSS" in jobs.columns or "ReqMem" in jobs.columns:
+        nodes = nodes.fill_null(node_counts(frame["node_list"].set(nodes.is_not_null(), None)))
     times = pl.when(per == "c").then("alloc_cpus").when(per == "n").then(nodes).otherwise(1)
-    memory = pl.coalesce(tres["memory"], times * requested)
-    return frame.with_columns(req_mem_bytes=memory).select(SCHEMA.names()).cast(SCHEMA)
+    # A job that ran was given something, so its blank AllocTRES does not mean that it had no GPU.
+    untold = cells.text("AllocTRES").is_in(sacct.MISSING) & (frame["elapsed_s"] > 0)
+    return frame.with_columns(
+        req_mem_bytes=pl.coalesce(tres["memory"], times * requested),
+        alloc_gpus=pl.when(~untold).then("alloc_gpus"),
+        nodes=nodes,
+        peak_mem_bytes=None,
+        peak_mem_limit_bytes=None,
+    ).cast(SCHEMA)
 
 
 def _tres_table(column: pl.Series) -> pl.DataFrame:
@@ -79,13 +101,15 @@ def _tres_table(column: pl.Series) -> pl.DataFrame:
 
 
 def _gpus(text: str) -> int | None:
-    if text.strip() in _MISSING:
+    """A list that names no GPU has none, unless it is damaged or cut short."""
+    if text.strip() in sacct.MISSING:
         return 0
     tres = units.parse_tres(text.strip())
-    gpus = units.gpu_count(tres)
-    if not sacct.fits("AllocTRES", text) or (gpus is None and "gres/gpu" in tres):
+    if "gres/gpu" in tres:
+        return units.gpu_count(tres)
+    if not sacct.fits("AllocTRES", text):
         return None
-    return gpus or 0
+    return units.gpu_count(tres) if any(name.startswith("gres/gpu:") for name in tres) else 0
 
 
 def _count(text: str) -> int | None:
@@ -110,45 +134,6 @@ def _elapsed_s(text: str) -> int | None:
     if match := re.fullmatch(r"(\d\d?)(:\d\d:\d\d) ?([AP])M", text):
         text = f"{int(match[1]) % 12 + 12 * (match[3] == 'P')}{match[2]}"
     return units.parse_duration_s(text) if ":" in text else None
-
-
-def _max_rss(cells: Cells) -> pl.Series:
-    kibibytes = TEXT.str.strip_suffix("K").cast(pl.UInt32, strict=False).cast(pl.Int64)
-    usual = pl.when(TEXT.str.ends_with("K")).then(kibibytes * 1024)
-    return cells.convert(
-        "MaxRSS", functools.partial(units.parse_size_bytes, default_unit=""), usual
-    )
-
-
-def step_sizes(steps: pl.DataFrame, name: str, remarks: Remarks) -> pl.DataFrame:
-    """The largest MaxRSS, as `bytes`, in each run of one job's steps."""
-    sized = steps.select(
-        "line",
-        pl.col("JobID").str.split(".").list.first(),
-        bytes=_max_rss(Cells(steps, name, remarks, _MISSING)),
-        run=pl.col("line") - pl.int_range(pl.len()),
-    )
-    runs = sized.drop_nulls("bytes").group_by("run", "JobID")
-    return runs.agg(pl.col("line").min(), pl.col("bytes").max()).drop("run")
-
-
-def step_peaks(jobs: pl.DataFrame, sizes: pl.DataFrame) -> pl.Series:
-    """The largest of each job's `step_sizes`.
-
-    A step belongs to the job above it or, in a table that was sorted, to the job's last attempt.
-    """
-    peaks = pl.repeat(None, len(jobs), dtype=pl.Float64, eager=True)
-    if jobs.is_empty():
-        return peaks
-    sizes = sizes.with_columns(job=jobs["line"].search_sorted(sizes["line"]).clip(1) - 1)
-    follows = sizes["JobID"] == jobs["JobID"].gather(sizes["job"])
-    found = sizes.filter(follows).select("job", "bytes")
-    if not follows.all():
-        last = jobs.select("JobID").with_row_index("job").unique("JobID", keep="last")
-        strays = sizes.filter(~follows).drop("job").join(last, on="JobID")
-        found = pl.concat([found, strays.select("job", "bytes")])
-    largest = found.group_by("job").max()
-    return peaks.scatter(largest["job"], largest["bytes"])
 
 
 def _second_pass(times: pl.Series, not_before: pl.Series, zone: tzinfo) -> pl.Series:

@@ -4,10 +4,15 @@ import polars as pl
 
 from finishd.reports.cells import FIRST_EPOCH_S
 from finishd.reports.nodes import node_batches
-from finishd.reports.remarks import Remarks, counted
+from finishd.reports.remarks import Remarks, counted, percent
 
 # Each node gets its own stretch of one number line, which is longer than any time.
 _STRETCH = 2**36
+# Nothing is known of the middle of a longer gap between two samples.
+_LONGEST_GAP_S = 3600
+# Samples of less than these shares of a job cannot show that it left its GPUs idle.
+_LEAST_TIME, _LEAST_GPUS = 1 / 2, 1 / 4
+_NEARLY_ALL = 0.9
 
 
 def placements(jobs: pl.DataFrame, samples: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
@@ -57,29 +62,39 @@ def job_usage(
     """For each row of `jobs`, what the samples that can only be its own say.
 
     The columns are `avg_util_pct`, `peak_util_pct`, `idle_gpus` and `idle_gpu_hours`, null where
-    that is unknown, then `samples`, `shared_samples` and `matched_by`.
+    that is unknown, then `samples`, `shared_samples`, `matched_by`, and whether the samples are
+    too `thin` to show waste.
     """
     samples = samples.select("timestamp_s", "node", "gpu_index", "utilization_pct").drop_nulls()
     held = placements(jobs if len(samples) else jobs.clear(), samples, remarks)
     held, samples = _on_one_line(held, samples)
     owned, unclaimed = _with_owners(held, samples)
+    gpus = _by_gpu(owned, held, samples, idle_threshold_pct)
     first, beyond = (samples["point"].search_sorted(held[end], "left") for end in ("from", "until"))
     held = held.with_columns(claimed=beyond - first)
     claims = held.group_by("job").agg(pl.col("timed").first(), pl.col("claimed").sum())
     usage = (
-        jobs.select("alloc_gpus", "elapsed_s")
+        jobs.select("job_id", "alloc_gpus", "elapsed_s")
         .with_row_index("job")
         .join(claims, on="job", how="left", maintain_order="left")
-        .join(_by_job(owned, jobs, idle_threshold_pct), on="job", how="left", maintain_order="left")
+        .join(_by_job(gpus, jobs, idle_threshold_pct), on="job", how="left", maintain_order="left")
         .with_columns(pl.col("claimed", "samples", "own").fill_null(0).cast(pl.Int64))
         .with_columns(shared_samples=pl.col("claimed") - pl.col("own"))
     )
     # A few samples of its own, perhaps from its start-up, do not speak for a whole job.
-    known = pl.when(pl.col("own") > 0, pl.col("own") >= pl.col("shared_samples"))
+    its_own = (pl.col("own") > 0) & (pl.col("own") >= pl.col("shared_samples"))
+    known = pl.when(its_own)
+    usage = usage.with_columns(
+        time_share=known.then(pl.col("covered_s") / pl.col("elapsed_s")),
+        gpu_share=known.then(pl.col("sampled_gpus") / pl.col("alloc_gpus")),
+    ).with_columns(thin=(pl.col("time_share") < _LEAST_TIME) | (pl.col("gpu_share") < _LEAST_GPUS))
+    shown = pl.when(its_own, ~pl.col("thin") | (pl.col("idle_gpus") == 0))
     _explain(usage, len(samples), unclaimed, remarks)
     return usage.select(
-        known.then(pl.col("avg_util_pct", "peak_util_pct", "idle_gpus")),
-        known.then(pl.col("idle_share") * pl.col("elapsed_s") / 3600).alias("idle_gpu_hours"),
+        known.then(pl.col("avg_util_pct", "peak_util_pct")),
+        shown.then("idle_gpus"),
+        shown.then(pl.col("idle_s") / 3600).alias("idle_gpu_hours"),
+        "thin",
         "samples",
         "shared_samples",
         matched_by=known.then(
@@ -94,7 +109,11 @@ def _on_one_line(held: pl.DataFrame, samples: pl.DataFrame) -> tuple[pl.DataFram
     )
     origin = pl.col("origin")
     held = held.join(origins, on="node").select(
-        "job", "timed", (origin + pl.col("from_s")).alias("from"), until=origin + pl.col("until_s")
+        "job",
+        "timed",
+        "origin",
+        (origin + pl.col("from_s")).alias("from"),
+        until=origin + pl.col("until_s"),
     )
     samples = samples.join(origins, on="node").select(
         "utilization_pct",
@@ -123,15 +142,43 @@ def _with_owners(held: pl.DataFrame, samples: pl.DataFrame) -> tuple[pl.DataFram
     return owned, int((marked["jobs"].fill_null(0) == 0).sum())
 
 
-def _by_job(owned: pl.DataFrame, jobs: pl.DataFrame, idle_threshold_pct: float) -> pl.DataFrame:
-    used = pl.col("utilization_pct")
+def _by_gpu(
+    owned: pl.DataFrame, held: pl.DataFrame, samples: pl.DataFrame, idle_threshold_pct: float
+) -> pl.DataFrame:
+    """A row for each GPU of each job, with `covered_s`: the time that its samples speak for.
+
+    That is the time between them, and one more of the collector's intervals at either end.
+    """
+    used, point = pl.col("utilization_pct"), pl.col("point")
     gpus = owned.group_by("job", "gpu").agg(
         count=pl.len(),
         mean=used.mean(),
         total=used.sum(),
         peak=used.max(),
         idle_share=(used < idle_threshold_pct).mean(),
+        first=point.min(),
+        last=point.max(),
+        between=point.diff().clip(upper_bound=_LONGEST_GAP_S).sum(),
     )
+    intervals = samples.group_by("gpu").agg(interval=(point.max() - point.min()) / (pl.len() - 1))
+    interval = pl.col("interval").fill_nan(0).replace(0, _LONGEST_GAP_S)
+    reach = interval.clip(upper_bound=_LONGEST_GAP_S / 2)
+    before, after = pl.col("first") - pl.col("from"), pl.col("until") - pl.col("last")
+    return (
+        gpus.with_columns(origin=pl.col("gpu") // _STRETCH * _STRETCH)
+        .join(held.select("job", "origin", "from", "until"), on=["job", "origin"])
+        .join(intervals, on="gpu")
+        .with_columns(
+            covered_s=pl.col("between")
+            + pl.min_horizontal(before, reach)
+            + pl.min_horizontal(after, reach)
+        )
+    )
+
+
+def _by_job(gpus: pl.DataFrame, jobs: pl.DataFrame, idle_threshold_pct: float) -> pl.DataFrame:
+    elapsed_s = pl.lit(jobs["elapsed_s"]).gather(pl.col("job"))
+    gpus = gpus.with_columns(pl.min_horizontal("covered_s", elapsed_s))
     # The samples cover the node, and the job may hold only some of its GPUs. The others stand
     # idle, so the job's are the busiest, and this never makes a job look worse than it is.
     gpus = gpus.sort("job", "mean", "gpu", descending=[False, True, False]).with_columns(
@@ -144,7 +191,9 @@ def _by_job(owned: pl.DataFrame, jobs: pl.DataFrame, idle_threshold_pct: float) 
         avg_util_pct=pl.col("total").sum() / pl.col("count").sum(),
         peak_util_pct=pl.col("peak").max(),
         idle_gpus=(pl.col("mean") < idle_threshold_pct).sum(),
-        idle_share=pl.col("idle_share").sum(),
+        sampled_gpus=pl.len(),
+        covered_s=pl.col("covered_s").mean(),
+        idle_s=(pl.col("idle_share") * pl.col("covered_s")).sum(),
     ).join(own, on="job")
 
 
@@ -159,6 +208,7 @@ def _explain(usage: pl.DataFrame, sample_count: int, unclaimed: int, remarks: Re
             f"Samples were matched by node alone for {counted(untimed, 'job')}, and may belong to "
             "other jobs. Matching by time needs Start and End in the export, and dated samples."
         )
+    _mind_coverage(usage, remarks)
     if sharing:
         remarks.note(
             f"{counted(sharing, 'job')} shared a node with other GPU jobs. Samples that may belong "
@@ -174,3 +224,25 @@ def _explain(usage: pl.DataFrame, sample_count: int, unclaimed: int, remarks: Re
             f"None of the {counted(sample_count, 'sample')} falls on a GPU job's node while it "
             "ran. Check the nodes' names, and name the export's zone with --timezone."
         )
+
+
+def _mind_coverage(usage: pl.DataFrame, remarks: Remarks) -> None:
+    partly = (pl.col("time_share") < _NEARLY_ALL) | (pl.col("gpu_share") < 1)
+    for chosen, sentence in (
+        (
+            pl.col("thin"),
+            "The samples cover too little of {} to show waste, so low utilization there gives "
+            "UNKNOWN. That takes a coverage of half the time and a quarter of the GPUs.",
+        ),
+        (
+            partly & ~pl.col("thin"),
+            "The samples cover only part of {}. Idle GPU-hours are those of the covered part.",
+        ),
+    ):
+        if len(jobs := usage.filter(chosen)):
+            job = jobs.sort("time_share", "gpu_share", "job").row(0, named=True)
+            example = (
+                f"job {job['job_id']}: {percent(job['time_share'], 1)} of its time, on "
+                f"{job['sampled_gpus']} of {counted(job['alloc_gpus'], 'GPU')}"
+            )
+            remarks.note(sentence.format(f"{counted(len(jobs), 'job')} ({example})"))

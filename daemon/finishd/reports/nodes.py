@@ -30,7 +30,8 @@ def node_batches(lists: pl.Series, remarks: Remarks) -> Iterator[pl.DataFrame]:
         try:
             names = expand_hostlist(text)
         except ValueError as error:
-            remarks.could_not_read("the export", "column NodeList", f"{error}; taken as unknown")
+            place = f"NodeList {text[:60]!r}"
+            remarks.could_not_read("the export", place, f"{error}; taken as unknown")
             continue
         seen.update(names)
         if len(seen) > MAX_NODES:

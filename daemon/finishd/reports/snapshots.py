@@ -129,9 +129,10 @@ def _read_file(
         first_line += block.count(b"\n")
     cells = Cells(pl.concat(parts), name, remarks, _MISSING)
     nodes = cells.text("node").str.strip_chars()
+    least_s = FIRST_EPOCH_S if cells.has_serial_dates("timestamp_s") else 0
     frame = pl.DataFrame(
         {
-            "timestamp_s": cells.times("timestamp_s", zone, least_s=0, vital=True),
+            "timestamp_s": cells.times("timestamp_s", zone, least_s=least_s, vital=True),
             "node": nodes if "node" in wanted else nodes.fill_null(node),
             "gpu_index": cells.convert(
                 "gpu_index", _index, TEXT.cast(pl.UInt16, strict=False), vital=True

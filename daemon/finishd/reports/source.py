@@ -1,14 +1,13 @@
 """A file, a gzip file or standard input, as blocks of whole UTF-8 lines."""
 
-import codecs
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 from finishd.errors import InputError
+from finishd.files.text import decode
 from finishd.reports.remarks import Progress, no_progress
 from finishd.schedulers.files import open_log
-from finishd_parsers.records import decode
 
 BLOCK_BYTES = 4 * 2**20
 
@@ -32,7 +31,7 @@ def read_blocks(path: Path, progress: Progress = no_progress) -> Iterator[bytes]
     A line of many megabytes loses its middle.
     """
     chunks = _chunks(path, progress)
-    first = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+    first = next(chunks, b"")
     for magic, kind in _NOT_TEXT.items():
         if first.startswith(magic):
             raise InputError(f"{source_name(path)} is {kind}; give it as text, plain or gzipped")
@@ -70,4 +69,4 @@ def _chunks(path: Path, progress: Progress) -> Iterator[bytes]:
 def _tidy(block: bytes, line_end: bytes) -> bytes:
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n").replace(line_end, b"\n")
-    return block if block.isascii() else decode(block).encode()
+    return decode(block).encode()

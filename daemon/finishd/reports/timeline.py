@@ -3,7 +3,7 @@
 import polars as pl
 
 from finishd.reports.cells import FIRST_EPOCH_S
-from finishd.reports.export import COMMAND
+from finishd.reports.jobs import COMMAND
 from finishd.reports.matching import placements
 from finishd.reports.remarks import Remarks, counted
 

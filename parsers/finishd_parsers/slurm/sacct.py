@@ -16,12 +16,18 @@ COLUMNS = (
     *("JobID", "JobName", "Partition", "State", "Elapsed", "AllocCPUS", "AllocTRES", "ReqMem"),
     *("MaxRSS", "NodeList", "Submit", "Start", "End"),
 )
-"""What the reports ask for, in the order that is assumed where there is no header."""
+"""What the reports read, in the order that is assumed where there is no header."""
+
+FORMAT = (*COLUMNS[:9], "NTasks", *COLUMNS[9:])
+"""What the reports ask for. NTasks tells how much of a step's memory its MaxRSS stands for."""
 
 PLACEHOLDERS = frozenset(
     {"", "None", "None assigned", "Unknown", "UNLIMITED", "Partition_Limit", "INVALID", "(null)"}
 )
 """What sacct prints where it has no value."""
+
+MISSING = PLACEHOLDERS | {"N/A", "NA", "NaN", "nan", "NULL", "null", "#N/A", "-", "0?"}
+"""Those, and what other programs write in their place."""
 
 # Both are also run by polars, so they keep to the syntax that it shares with `re`.
 JOB_ID = r"[0-9]+(?:_(?:[0-9]+|\[[0-9,:%.+-]*\]?))?(?:\+[0-9]+)?(?:\.[A-Za-z0-9_+-]+)?"
@@ -30,6 +36,7 @@ STATE = r"[A-Za-z_]+(?: by [^ |;,]+)?\+?"
 MAX_ROW_LINES = 64
 """A name with more newlines is not put together again."""
 
+_UNNAMED = (COLUMNS, COLUMNS[:10], FORMAT)
 _MAX_ROW_CELLS = 1200
 _MAX_TITLE_LINES = 50
 
@@ -37,7 +44,8 @@ _FREE_TEXT = (
     *("JobName", "WorkDir", "Comment", "AdminComment", "SystemComment", "SubmitLine"),
     *("Constraints", "StdIn", "StdOut", "StdErr", "Extra", "Container", "WCKey"),
 )
-_TRES = r"[\w/:.-]+=[\w.]+(?:,[\w/:.-]+=[\w.]+)*"
+# Sites name their own resources, as in `license/solver@server`.
+_TRES = r"[^=,|\n]+=[\w.]+(?:,[^=,|\n]+=[\w.]+)*"
 _NODE = r"(?:[\w.-]|\[[\d,-]+\])++"
 _SHAPES = {
     column: re.compile(pattern)
@@ -45,13 +53,14 @@ _SHAPES = {
         JOB_ID: ("JobID", "JobIDRaw"),
         STATE: ("State",),
         r"(?:\d+-)?\d+:[\d:.]+(?: [AP]M)?": ("Elapsed", "Timelimit"),
-        r"[\d.]+[KM]?": ("AllocCPUS", "NCPUS", "NNodes", "ElapsedRaw", "UID"),
+        r"[\d.]+[KM]?": ("AllocCPUS", "NCPUS", "NNodes", "NTasks", "ElapsedRaw", "UID"),
         r"\d+:\d+": ("ExitCode", "DerivedExitCode"),
         _TRES: ("AllocTRES", "ReqTRES"),
         r"[\d.]+[KMGTP]?[cn?]?": ("ReqMem", "MaxRSS"),
         rf"{_NODE}(?:,{_NODE})*": ("NodeList",),
-        r"\d[\d/:. TZ+-]*(?:[AP]M)?": ("Submit", "Eligible", "Start", "End"),
-        r"[\w.@,+-]+": ("Partition", "User", "Account", "Cluster", "QOS"),
+        # SLURM_TIME_FORMAT can make it `Ystday 08:00`.
+        r"(?:[A-Za-z]+ +){0,2}\d[\w/:. +-]*": ("Submit", "Eligible", "Start", "End"),
+        r'[^\s|;="]+': ("Partition", "User", "Account", "Cluster", "QOS"),
     }.items()
     for column in columns
 }
@@ -183,7 +192,7 @@ def _header(line: str) -> Layout | None:
 
 def _assumed_layout(lines: Sequence[str]) -> Layout | None:
     for delimiter in "|\t;":
-        for columns in (COLUMNS, (*COLUMNS, ""), COLUMNS[:10], (*COLUMNS[:10], "")):
+        for columns in ((*names, *end) for names in _UNNAMED for end in ((), ("",))):
             split = [line.split(delimiter) for line in lines if line.strip()]
             whole = [cells for cells in split if len(cells) == len(columns)]
             if (

@@ -66,7 +66,7 @@ def test_the_example_is_judged_by_node_and_time():
     assert Path("results/gpu_waste.csv").read_text() == (
         "job_id,job_name,alloc_gpus,elapsed_h,gpu_hours,avg_util_pct,peak_util_pct,idle_gpus,mem_efficiency,verdict,"
         "idle_gpu_hours,samples,shared_samples,matched_by\n"
-        "1,pretrain,16,26.0,416.0,95.0,95.0,0,0.1,MEM_OVERALLOC,0.0,2,0,node_and_time\n"
+        "1,pretrain,16,26.0,416.0,95.0,95.0,0,0.2,MEM_OVERALLOC,0.0,2,0,node_and_time\n"
         "2,tune,4,2.0,8.0,1.0,1.0,1,N/A,IDLE_WASTE,2.0,2,0,node_and_time\n"
         "3,eval,1,1.0,1.0,N/A,N/A,N/A,N/A,UNKNOWN,N/A,0,0,N/A\n"
     )
@@ -80,7 +80,7 @@ def test_the_example_has_real_waits_and_counts_every_kind_of_failure():
     assert Path("deep/waits.csv").read_text() == (
         "partition,jobs,gpu_hours,avg_gpus_per_job,failed_jobs,mem_overalloc_jobs,wasted_gpu_hours_estimate,"
         "avg_wait_min,median_wait_min,p95_wait_min,max_wait_min,started_jobs,idle_gpu_hours\n"
-        "gpu,3,425.0,7.0,2,1,374.4,30.0,30.0,57.0,60.0,3,2.0\n"
+        "gpu,3,425.0,7.0,2,1,332.8,30.0,30.0,57.0,60.0,3,2.0\n"
     )
 
 
@@ -155,8 +155,8 @@ def test_the_verdict_follows_the_mean_utilization(used, rss, options, verdict):
     ("cells", "efficiency"),
     [
         ({"ReqMem": "4Gc"}, 0.5),
-        ({"ReqMem": "64Gn", "AllocTRES": "gres/gpu=1,node=2"}, 0.062),
-        ({"ReqMem": "8Gn", "AllocTRES": "gres/gpu=1", "NodeList": "n[01-04]"}, 0.25),
+        ({"ReqMem": "64Gn", "AllocTRES": "gres/gpu=1,node=2"}, 0.125),
+        ({"ReqMem": "32Gn", "AllocTRES": "gres/gpu=1", "NodeList": "n[01-04]"}, 0.25),
         ({"ReqMem": "4Gc", "AllocTRES": "gres/gpu=1,mem=80G"}, 0.1),
         ({"ReqMem": "1G"}, 1),
         ({"ReqMem": "0?"}, None),

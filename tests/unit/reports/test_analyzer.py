@@ -23,7 +23,7 @@ def test_the_functions_give_the_examples_values():
         at("03:00") + 86400,
     )
     assert [(row.gpu_hours, row.mem_efficiency) for row in rows] == [
-        (416, 0.1),
+        (416, 0.2),
         (8, None),
         (1, None),
         (0, None),

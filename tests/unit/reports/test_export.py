@@ -68,7 +68,9 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_an_export_gives_the_same_jobs(form):
     jobs, remarks = read(FORMS[form])
-    assert jobs.to_dicts() == read(EXAMPLE)[0].to_dicts()
+    # A step that lost its name is no longer known to have had one task.
+    lost = ["peak_mem_limit_bytes"] if form == "step 1.0 as a number" else []
+    assert jobs.drop(lost).to_dicts() == read(EXAMPLE)[0].drop(lost).to_dicts()
     assert remarks.unread == []
 
 
@@ -141,8 +143,6 @@ def test_placeholders_are_unknown_values():
         job(2)[:30],
         job(2, Elapsed="0.0416"),
         job(2, Elapsed=""),
-        job(2, AllocTRES="billing=2+"),
-        job(2, AllocTRES="gres/gpu=many"),
         job("total"),
         job(2, State="7"),
     ],

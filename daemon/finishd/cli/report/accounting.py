@@ -71,9 +71,10 @@ def _out_option(default: str | None) -> Callable[[Callable[..., None]], Callable
 
 @click.command()
 @_input_option
+@timezone_option
 @_out_option("results/summary.csv")
 @json_option
-def sacct(export: Path, out: Path, as_json: bool) -> None:
+def sacct(export: Path, timezone: str | None, out: Path, as_json: bool) -> None:
     """Jobs, hours and GPU-hours by partition."""
     output.need_extra("polars")
     output.check_outputs([out], [export])
@@ -87,12 +88,13 @@ def sacct(export: Path, out: Path, as_json: bool) -> None:
             remarks,
             needs=_NEEDS,
             wants=["NodeList"],
-            zone=output.zone_of("UTC"),
+            zone=output.zone_of(timezone),
             progress=progress,
         )
         table = accounting.partition_summary(jobs, remarks)
-    if _deliver(table, "partitions", {"jobs": len(jobs)}, remarks, out, as_json):
-        print_heading(f"{counted(len(jobs), 'job')} by partition")
+    count = accounting.job_count(jobs)
+    if _deliver(table, "partitions", {"jobs": count}, remarks, out, as_json):
+        print_heading(f"{counted(count, 'job')} by partition")
         print_table(table.columns, table.rows(), shorten=["partition"], formats=_decimals(table, 4))
         output.print_written(out)
     output.print_remarks(remarks)
@@ -139,7 +141,9 @@ def gpu_waste(
     wants += ["Start", "End"] if gpu_logs else []
     with output.showing_progress() as progress:
         jobs = read_export(export, remarks, needs=needs, wants=wants, zone=zone, progress=progress)
-        jobs = accounting.gpu_jobs(attempts_of(jobs, job, export) if job else jobs, remarks)
+        jobs = attempts_of(jobs, job, export) if job else jobs
+        totals = accounting.gpu_totals(jobs)
+        jobs = accounting.gpu_jobs(jobs, remarks)
         samples = read_snapshots(
             gpu_logs, remarks, zone=zone, node=node, measures=[], progress=progress
         )
@@ -148,7 +152,7 @@ def gpu_waste(
     if not gpu_logs:
         remarks.note("Without --gpu-log nothing is known of utilization, so no job is judged.")
     counts = dict(table["verdict"].value_counts().rows())
-    totals = accounting.gpu_totals(jobs) | {
+    totals |= {
         "idle_gpu_hours": accounting.idle_total(table),
         "verdicts": {verdict: counts.get(verdict, 0) for verdict in accounting.VERDICTS},
     }
@@ -159,7 +163,7 @@ def gpu_waste(
 
 
 def _print_waste(table: "pl.DataFrame", totals: Mapping[str, Any], top: int) -> None:
-    heading = counted(len(table), "GPU job")
+    heading = counted(totals["gpu_jobs"] or 0, "GPU job")
     if 0 < top < len(table):
         worst = ["idle_gpu_hours", "gpu_hours"]
         table = table.top_k(top, by=worst).sort(worst, descending=True, nulls_last=True)
@@ -176,7 +180,7 @@ def _print_waste(table: "pl.DataFrame", totals: Mapping[str, Any], top: int) -> 
     )
     idle = totals["idle_gpu_hours"]
     measured = "" if idle is None else f", of which {idle:.2f} measured idle"
-    click.echo(f"\nTotal GPU-hours: {totals['total_gpu_hours']:.2f}{measured}")
+    click.echo(f"\nTotal GPU-hours: {_gpu_hours(totals)}{measured}")
     for verdict, count in totals["verdicts"].items():
         click.echo(f"  {click.style(f'{verdict:14}', _COLOURS.get(verdict))}{count:>8}")
 
@@ -211,15 +215,15 @@ def queue_wait(
     needs = [*_NEEDS, *(["NodeList"] if gpu_logs else [])]
     with output.showing_progress() as progress:
         jobs = read_export(export, remarks, needs=needs, zone=zone, progress=progress)
+        totals = accounting.gpu_totals(jobs)
         jobs = jobs if all_jobs else accounting.gpu_jobs(jobs, remarks)
         samples = read_snapshots(
             gpu_logs, remarks, zone=zone, node=node, measures=[], progress=progress
         )
         table = accounting.queue_wait(jobs, samples, idle_threshold, remarks)
-    totals = accounting.gpu_totals(jobs)
     if _deliver(table, "partitions", totals, remarks, out, as_json):
-        jobs_seen = counted(len(jobs), "job" if all_jobs else "GPU job")
-        print_heading(f"{jobs_seen}, {totals['total_gpu_hours']:.2f} GPU-hours")
+        jobs_seen = counted(accounting.job_count(jobs), "job" if all_jobs else "GPU job")
+        print_heading(f"{jobs_seen}, {_gpu_hours(totals)} GPU-hours")
         _print_queues(table if gpu_logs else table.drop("idle_gpu_hours"))
         output.print_written(out)
     output.print_remarks(remarks)
@@ -234,6 +238,10 @@ def _print_queues(table: "pl.DataFrame") -> None:
     print_heading("Waits from submission to start")
     waited = table.select("partition", "started_jobs", *waits)
     print_table(waited.columns, waited.rows(), formats=formats, shorten=["partition"])
+
+
+def _gpu_hours(totals: Mapping[str, Any]) -> str:
+    return "N/A" if (hours := totals["total_gpu_hours"]) is None else f"{hours:.2f}"
 
 
 def _decimals(table: "pl.DataFrame", places: int) -> dict[str, str]:
