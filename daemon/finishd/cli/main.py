@@ -38,6 +38,16 @@ class LazyGroup(click.Group):
             ctx.fail(f"No such command {name!r}{did_you_mean(name, self._targets)}.")
         return super().resolve_command(ctx, args)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            # It quotes the argument at fault, which may be a URL with its password.
+            said = error.format_message()
+            if (safe := _printable(said)) == said:
+                raise
+            raise click.UsageError(safe, error.ctx) from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         # click would cut a summary short where the terminal is narrow; wrap it instead.
         rows = [
@@ -78,13 +88,24 @@ def finishd() -> None:
     """Find out why cluster jobs ended, publish it, and restart the jobs that deserve it."""
 
 
+def _printable(text: str) -> str:
+    from finishd.cli.display import printable_lines
+
+    return printable_lines(text)
+
+
+def _show_crash(_kind: object, error: BaseException, _trace: object) -> None:
+    import traceback
+
+    click.echo(_printable("".join(traceback.format_exception(error))), err=True, nl=False)
+
+
 def main() -> None:
+    sys.excepthook = _show_crash
     try:
         finishd(prog_name="finishd")
     except FinishdError as error:
-        from finishd.cli.display import printable
-
-        click.echo("\n".join(map(printable, f"finishd: {error}".split("\n"))), err=True)
+        click.echo(_printable(f"finishd: {error}"), err=True)
         sys.exit(2 if isinstance(error, ConfigError) else 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,6 +1,5 @@
 """`finishd parse`."""
 
-import json
 import sys
 
 import click
@@ -9,6 +8,7 @@ from finishd.cli.display import complain
 from finishd.cli.options import timezone_option
 from finishd.config.zone import find_zone
 from finishd.errors import InputError
+from finishd.model.escaping import escape_json
 from finishd.model.message import encode, finished_message
 from finishd.schedulers.files import describe, read_endings
 from finishd_parsers.records import Malformed
@@ -49,14 +49,9 @@ def parse(files: tuple[str, ...], timezone: str | None, cluster: str | None) -> 
         files, zone=zone, cluster=cluster, on_malformed=on_malformed, on_unreadable=on_unreadable
     ):
         line = encode(finished_message(ending))
-        out.write((_terminal_safe(line) if on_terminal else line) + b"\n")
+        out.write(escape_json(line) + b"\n")
         if on_terminal or "-" in files:
             out.flush()
     out.flush()
     if unreadable:
         sys.exit(1)
-
-
-def _terminal_safe(line: bytes) -> bytes:
-    """JSON leaves the control characters beyond ASCII as they are, and terminals obey some."""
-    return json.dumps(json.loads(line), separators=(",", ":")).encode()

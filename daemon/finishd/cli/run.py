@@ -1,6 +1,7 @@
 """`finishd run`."""
 
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import click
 from finishd.cli.options import amqp_url_option, config_option, state_dir_option, timezone_option
 from finishd.config.load import load_config
 from finishd.config.restart import Mode
+from finishd.model.escaping import escape_json
 
 
 @click.command()
@@ -57,7 +59,7 @@ def run(
     output.
     """
     from finishd.service.daemon import run_daemon
-    from finishd.service.publish import Show, show_json_lines
+    from finishd.service.publish import Show
 
     flags = {
         "lsf.logs": lsf,
@@ -70,9 +72,16 @@ def run(
         "timezone": timezone,
     }
     settings = partial(load_config, config_path, flags)
-    show: Show = show_json_lines
+    show: Show = _show_json
     if output_format == "table" or (output_format is None and sys.stdout.isatty()):
         from finishd.cli.message_table import MessageTable
 
         show = MessageTable(settings().zone).show_encoded
     run_daemon(settings, show, once=once)
+
+
+def _show_json(bodies: Sequence[bytes]) -> None:
+    """Escaped in a pipe too, since a pipe often ends on a terminal."""
+    from finishd.service.publish import show_json_lines
+
+    show_json_lines([escape_json(body) for body in bodies])

@@ -9,6 +9,7 @@ import msgspec
 
 from finishd.model.decision import Decision, Outcome
 from finishd.model.ending import Attempt, Ending, Time
+from finishd.model.masking import masked
 from finishd.model.verdict import JobVerdict
 
 Kind = Literal["finished", "verdict", "decision", "outcome"]
@@ -98,6 +99,10 @@ def routing_key(message: Message) -> str:
 
 
 def encode(message: Message) -> bytes:
+    """With its secrets masked. Every message is stored and published in this form."""
+    data = masked(message.data)
+    if data is not message.data:
+        message = msgspec.structs.replace(message, data=data)
     return _ENCODER.encode(message)
 
 

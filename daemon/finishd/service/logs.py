@@ -1,28 +1,33 @@
 """Our own log: to standard error, as JSON unless that is a terminal."""
 
 import logging
-import re
 import sys
 
 import msgspec
 import structlog
 from structlog.typing import EventDict, Processor
 
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^@\s]+@")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+from finishd.model.escaping import escape_json, escape_text
+from finishd.model.masking import masked
 
 
 def _make_safe(_logger: object, _method: str, event: EventDict) -> EventDict:
-    """No password in a URL, and no control character from a job's name, gets into the log."""
-    for key, value in event.items():
-        if isinstance(value, str):
-            value = _URL_PASSWORD.sub(r"\1***@", value)
-            event[key] = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], value)
-    return event
+    """No secret, and no control character from a job's name, gets into the log."""
+    plain = {key: _plain(value) for key, value in event.items()}
+    return {key: _escaped(value) for key, value in masked(plain).items()}
+
+
+def _plain(value: object) -> object:
+    """An error or a path becomes text here, while it can still be masked."""
+    return msgspec.to_builtins(value, enc_hook=ascii)
+
+
+def _escaped(value: object) -> object:
+    return "\n".join(map(escape_text, value.split("\n"))) if isinstance(value, str) else value
 
 
 def _as_json(_logger: object, _method: str, event: EventDict) -> str:
-    return msgspec.json.encode(event, enc_hook=ascii).decode()
+    return escape_json(msgspec.json.encode(event, enc_hook=ascii)).decode()
 
 
 def set_up_logs(level: str = "info") -> None:

@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
+from finishd.model.masking import mask_bytes
 from finishd.store import lock
 from finishd.store.database import Stage, Store
 from finishd.store.set_aside import SetAside
@@ -35,7 +36,7 @@ def routing_keys(store: Store, after_seq: int, limit: int) -> tuple[dict[str, in
 
 
 def all_set_aside(store: Store) -> Iterator[SetAside]:
-    """Oldest first, in pages, so that no read stays open for long."""
+    """With secrets masked. Oldest first, in pages, so that no read stays open for long."""
     after_seq = 0
     while rows := store.db.execute(
         "SELECT seq, kind, file, byte_offset, reason, raw, stored_at FROM set_aside"
@@ -43,7 +44,8 @@ def all_set_aside(store: Store) -> Iterator[SetAside]:
         (after_seq,),
     ).fetchall():
         after_seq = rows[-1][0]
-        yield from (SetAside._make(row[1:]) for row in rows)
+        records = (SetAside._make(row[1:]) for row in rows)
+        yield from (each._replace(raw=mask_bytes(each.raw)) for each in records)
 
 
 def size_bytes(store: Store) -> int:

@@ -3,6 +3,9 @@
 import time
 from collections.abc import Iterable, Iterator
 
+import msgspec
+
+from finishd.model.masking import masked
 from finishd.model.message import (
     FinishedMessage,
     Kind,
@@ -63,6 +66,7 @@ def _stages(message: Message, publish: bool) -> Iterator[Stage]:
 
 def add_legacy(store: Store, job_id: str, attempt_id: str, body: bytes) -> None:
     """Store a `Finish` message for publishing."""
+    body = msgspec.json.encode(masked(msgspec.json.decode(body)))
     with store.transaction() as db:
         if insert_rows(db, _INSERT, [(attempt_id, LEGACY, job_id, "Finish", time.time(), body)]):
             insert_rows(db, _QUEUE, [(Stage.PUBLISH, 0, last_seq(store))])

@@ -1,6 +1,9 @@
+import json
+import shlex
+
 import pytest
 
-from finishd.triage.secrets import mask_secrets
+from finishd.model.masking import mask_secrets
 
 S = "Zq8xV3nB7mK1pL9wR4tY6uD2"
 KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSj" + S
@@ -43,6 +46,15 @@ KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSj" + S
         f"-----BEGIN OPENSSH PRIVATE KEY-----\n{S}\n-----END OPENSSH PRIVATE KEY-----",
         f"-----BEGIN PRIVATE KEY-----\\n{S}",
         f"[rank0]: {KEY_LINE}",
+        f"train_hf_{S}",
+        f"sweep-ghp_{S}-2",
+        f"wandb.login(key='{S}')",
+        f"wandb_key={S}",
+        f"--wandb-key {S}",
+        f'{{"auth": "{S}=="}}',
+        f"eos_token=a,password={S}",
+        f"İİİİİİİİİİİİİİİİ password={S}",
+        f"curl -u {S}: https://example.org",
     ],
 )
 def test_a_credential_is_masked(line):
@@ -69,10 +81,120 @@ def test_a_credential_is_masked(line):
         "Authorization required, but no authorization protocol specified",
         "--tokenizer-type GPT2BPETokenizer --password --verbose",
         "PWD=/home/alice/runs",
+        "USER=alice;PWD=/home/alice;OLDPWD=/tmp",
+        "SORT_KEY=name PRIMARY_KEY=id SSH_KEY=/home/alice/.ssh/id_ed25519",
+        "input_key='text' monitor_key=val_loss key=lambda x: x routing_key=finished.slurm.failed",
+        "Missing key: model.layers.0.weight",
+        "KeyError: 'WANDB_KEY'",
+        "columns ['user', 'password', 'email'] and ['input_key', 'label']",
+        "mysql -p mydb -P 3306",
+        "docker run -p 8080:80 image",
+        "['docker', 'run', '-p', '8080:80']",
+        "sshpass -f pw.txt ssh -p 2222 host",
+        "mkdir -p out; curl -u alice https://example.org; sort -u a:b",
+        "wandb login failed, so run `wandb login` or wandb login --relogin",
+        "docker://ubuntu:22.04@sha256:9f86d081884c7d659a2feaa0c55ad015",
+        "git+ssh://git@example.org:lab/repo.git@main",
+        '{"url":"http://gpu01:8000","mail":"bob@example.org"}',
+        "expected amqp://user:password@host:port/vhost",
+        "task-sk-finetune-llama-70b-run2",
+        "forward pass: 12 ms, bypass=1, path=/a, author: Ann",
+        "cat: /etc/passwd: Permission denied",
     ],
 )
 def test_ordinary_text_is_left_alone(line):
     assert mask_secrets(line) == line
+
+
+COMMANDS = [
+    "curl -s -u bob:{} https://example.org",
+    "/usr/bin/curl -sSLu bob:{} https://example.org",
+    "curl --user=bob:{} https://example.org",
+    "wandb login {}",
+    "wandb login --relogin --host https://wandb.example.org {}",
+    "sshpass -p {} ssh -p 22 host",
+    "sshpass -p{} scp a host:",
+    "docker login -u bob -p {} registry.example.org",
+    "apptainer registry login -p {} docker://example.org",
+    "mysql -h mysql -u bob -p{} db",
+    "mysqldump -p{} db",
+    "mongosh -u bob -p {}",
+    "redis-cli -h cache -a {} ping",
+    "ipmitool -U admin -P {} power status",
+    "ldapsearch -w {} -b dc=org",
+    "smbclient //files/a -U bob%{}",
+    "rabbitmqctl add_user bob {}",
+    "train.py --password {} --lr 3",
+    "train.py --api-key={} --lr 3",
+    "env WANDB_KEY={} train.py",
+]
+PASSWORDS = [
+    "Hunt3r2x",
+    "Hun&t3r2x",
+    "Hun/t3r2x",
+    "Hun@t3r2x",
+    "Hun't3r2x",
+    'Hun"t3r2x',
+    "Hun;t3r2x",
+]
+
+
+def assert_gone(line):
+    masked = mask_secrets(line)
+    assert "Hun" not in masked
+    assert "t3r2x" not in masked
+    assert mask_secrets(masked) == masked
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize(
+    "written",
+    [" ".join, shlex.join, repr, json.dumps, lambda words: json.dumps(json.dumps(words))],
+    ids=["words", "shell", "python", "json", "json_in_json"],
+)
+def test_a_password_in_a_command_is_masked_however_the_command_is_written(command, written):
+    for password in PASSWORDS:
+        words = [word.format(password) for word in command.split()]
+        assert_gone(f"Command '{written(words)}' returned non-zero exit status 1.")
+        assert_gone(written(words))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "password={} next",
+        "MY_SERVICE_KEY={}",
+        "DRIVER={{ODBC 18}};SERVER=db;UID=bob;PWD={};Encrypt=yes",
+        "Server=db;User Id=bob;Password={{{}}};",
+        "host=db user=bob password={} dbname=a",
+        "https://example.org/a?user=bob&password={}&page=2",
+        "postgresql://bob:{}@db.example.org:5432/a",
+        "amqp://bob:{}@mq/",
+        "smtp://bob@example.org:{}@mail",
+        "jdbc:oracle:thin:bob/{}@db:1521",
+        "bob:{}@tcp(db:3306)/a",
+        "machine example.org login bob password {}",
+        "setenv DB_PASSWORD {}",
+        "aws configure set aws_secret_access_key {}",
+    ],
+)
+def test_no_piece_of_an_awkward_password_is_left(form):
+    for password in PASSWORDS:
+        assert_gone(form.format(password))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Command '['curl', '-u', 'bob:{}', 'https://example.org']' returned 22",
+        "Command 'mysql -p{} db' returned 1",
+        "UID=bob;PWD={};Encrypt=yes",
+        "https://example.org/a?password={}&page=2",
+        "git+https://bob:{}@example.org/repo.git@main",
+    ],
+)
+def test_only_the_secret_goes(form):
+    assert mask_secrets(form.format("Hun&t3r2x")) == form.format("[masked]")
 
 
 def test_the_rest_of_the_line_survives():
@@ -94,6 +216,15 @@ def test_the_rest_of_the_line_survives():
         "eyJaaaaaaaa-",
         "curl ",
         "sk-",
+        "curl -u '",
+        "'curl', ",
+        "sshpass ssh ",
+        "curl mysql docker zip ",
+        ";pwd=a",
+        "eos_token=",
+        'password=\\"\\\\',
+        "a:@tcp(a",
+        "auth('a','",
         "-----BEGIN PRIVATE KEY-----",
     ],
 )

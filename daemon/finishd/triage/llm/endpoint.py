@@ -59,6 +59,6 @@ def _find_key(config: LlmConfig) -> str | None:
     for file in KEY_FILES:
         try:
             return read_secret(file, file)
-        except (ConfigError, RuntimeError):  # RuntimeError: the account has no home
+        except ConfigError:
             continue
     return None
