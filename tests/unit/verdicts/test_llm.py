@@ -243,3 +243,62 @@ def test_only_so_many_questions_are_open_and_the_rest_do_not_wait_for_ever():
         server.release.set()
         assert [each.result() == ANSWER for each in asked] == [True] * 2 + [False] * 3
     assert len(server.calls) == 2
+
+
+def with_context_of_8k(complaint):
+    def behave(call):
+        longest = call.body.get("max_tokens") or call.body.get("max_completion_tokens") or 0
+        refusal = responds(400, json.dumps({"message": complaint}))
+        (refusal if longest + 500 > 8192 else says(GOOD))(call)
+
+    return behave
+
+
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "This model's maximum context length is 8192 tokens. However, you requested 8692 tokens.",
+        "'max_tokens' or 'max_completion_tokens' is too large: 8192. This model's maximum context "
+        "length is 8192 tokens and your request has 500 input tokens",
+        "`inputs` tokens + `max_new_tokens` must be <= 8192",
+    ],
+)
+def test_a_model_with_a_small_context_answers_and_is_refused_only_once(complaint):
+    with mock_llm(with_context_of_8k(complaint)) as server:
+        model = model_of(server)
+        assert [model.judge(EXCERPT, "f"), model.judge(EXCERPT, "g")] == [ANSWER, ANSWER]
+    assert len(server.calls) == 3
+    assert "response_format" in server.calls[-1].body
+
+
+def test_an_excerpt_that_cannot_fit_the_context_is_named_as_the_reason():
+    failure, _ = judge(responds(400, "the request exceeds the available context size"))
+    assert "llm.max_excerpt_chars" in failure.reason
+
+
+@pytest.mark.parametrize(
+    ("date", "calls"),
+    [
+        ("Fri, 01 Jan 2100 00:00:00 GMT", 1),
+        ("Fri Jan  1 00:00:00 2100", 1),
+        ("Sat, 01 Jan 2000 00:00:00 GMT", 2),
+        ("Sat, 99 Jan 2100 00:00:00 GMT", 2),
+    ],
+)
+def test_a_server_is_not_asked_again_before_the_date_that_it_names(date, calls):
+    assert len(judge(responds(429, headers=[("Retry-After", date)]), says(GOOD))[1]) == calls
+
+
+def ends(content, finish_reason):
+    choice = {"message": {"content": content}, "finish_reason": finish_reason}
+    return responds(200, json.dumps({"choices": [choice]}))
+
+
+@pytest.mark.parametrize("content", [None, "<think>Let me see", GOOD[:30]])
+def test_an_answer_that_was_cut_off_is_called_so(content):
+    assert "llm.max_tokens" in judge(ends(content, "length"))[0].reason
+    assert "content filter" in judge(ends(content, "content_filter"))[0].reason
+
+
+def test_a_whole_answer_counts_though_blanks_ran_on_to_the_limit():
+    assert judge(ends(GOOD + "\n" * 500, "length"))[0] == ANSWER

@@ -1,9 +1,13 @@
 """One question to an OpenAI-compatible server, within a deadline. Imported on first need."""
 
 import asyncio
+import email.utils
 import math
-from collections.abc import Callable
-from typing import Any
+import re
+import time
+from collections.abc import Callable, Collection, Mapping
+from datetime import UTC
+from typing import Any, NamedTuple
 
 import msgspec
 import openai
@@ -17,6 +21,17 @@ _RETRIES = 2
 _FIRST_PAUSE_S = 0.5
 _LARGEST_REPLY_BYTES = 2**20
 _HEADERS = {"host", "accept", "content-type", "content-length", "user-agent"}
+_LENGTH_OPTIONS = ("max_tokens", "max_completion_tokens")
+# How vLLM, SGLang, llama.cpp and TGI say that the question and the longest answer do not fit.
+_OVER_CONTEXT = re.compile(
+    r"(?i)context[ _](?:length|size|window)|max(?:imum)?[ _]model[ _]len|max_new_tokens`? must be"
+)
+
+
+class Reply(NamedTuple):
+    text: str
+    cut_short: Failure | None = None
+    """Why the server ended the text before the model had."""
 
 
 class _Part(msgspec.Struct):
@@ -29,6 +44,7 @@ class _Message(msgspec.Struct):
 
 class _Choice(msgspec.Struct):
     message: _Message
+    finish_reason: str | None = None
 
 
 class _Completion(msgspec.Struct):
@@ -49,8 +65,7 @@ class Chat:
             "top_p": config.top_p,
         }
 
-    def ask(self, messages: list[dict[str, str]]) -> str | Failure:
-        """The text of the reply."""
+    def ask(self, messages: list[dict[str, str]]) -> Reply | Failure:
         # The client's timeouts are for each read, so a server that trickles bytes would never
         # meet them. Only an asynchronous request can be cut off as a whole.
         try:
@@ -58,7 +73,7 @@ class Chat:
         except TimeoutError:
             return Failure(f"it did not answer within {self._timeout_s:g} s", timed_out=True)
 
-    async def _converse(self, messages: list[dict[str, str]]) -> str | Failure:
+    async def _converse(self, messages: list[dict[str, str]]) -> Reply | Failure:
         options = self._options
         retries = 0
         async with self._client() as client:
@@ -67,15 +82,23 @@ class Chat:
                 try:
                     reply = await self._request(client, messages, options)
                 except openai.APIStatusError as error:
-                    status = error.status_code
-                    fewer = _without_refused(options, status, error.response.text)
-                    if fewer is not None:
+                    status, complaint = error.status_code, error.response.text
+                    if status in (400, 413, 422, 500) and _OVER_CONTEXT.search(complaint):
+                        # With no limit of ours, the answer may take what the question leaves.
+                        fewer = _without(options, _LENGTH_OPTIONS)
+                        if fewer == options:
+                            return Failure(
+                                "the excerpt does not fit its context (llm.max_excerpt_chars)"
+                            )
                         options = fewer
+                        continue
+                    if (accepted := _without_refused(options, status, complaint)) is not None:
+                        options = accepted
                         continue
                     failure = Failure(f"its server answered with HTTP {status}")
                     if status < 500 and status not in (408, 429):
                         return failure
-                    pause_s = max(pause_s, _seconds(error.response.headers.get("retry-after")))
+                    pause_s = max(pause_s, _retry_after_s(error.response.headers))
                 except openai.APIConnectionError:
                     failure = Failure("its server could not be reached")
                 else:
@@ -108,7 +131,7 @@ class Chat:
 
     async def _request(
         self, client: openai.AsyncOpenAI, messages: Any, options: dict[str, Any]
-    ) -> str | Failure:
+    ) -> Reply | Failure:
         body = bytearray()
         async with client.chat.completions.with_streaming_response.create(
             model=self._endpoint.model, messages=messages, **options
@@ -118,12 +141,26 @@ class Chat:
                 if len(body) > _LARGEST_REPLY_BYTES:
                     return Failure("its reply was too long")
         try:
-            content = msgspec.json.decode(body, type=_Completion).choices[0].message.content
+            choice = msgspec.json.decode(body, type=_Completion).choices[0]
         except (ValueError, IndexError, RecursionError):
             return Failure("its server's reply was not a chat completion")
-        return (
-            "".join(part.text for part in content) if isinstance(content, list) else content or ""
-        )
+        content = choice.message.content or ""
+        text = content if isinstance(content, str) else "".join(part.text for part in content)
+        return Reply(text, _why_cut_short(choice.finish_reason, options))
+
+
+def _why_cut_short(finish_reason: str | None, options: dict[str, Any]) -> Failure | None:
+    if finish_reason == "content_filter":
+        return Failure("its server's content filter withheld the answer")
+    if finish_reason != "length":
+        return None
+    if any(name in options for name in _LENGTH_OPTIONS):
+        return Failure("its answer was cut off at the length limit (llm.max_tokens)")
+    return Failure("its answer was cut off at its server's limit of context length")
+
+
+def _without(options: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
 
 
 def _without_refused(options: dict[str, Any], status: int, complaint: str) -> dict[str, Any] | None:
@@ -135,15 +172,27 @@ def _without_refused(options: dict[str, Any], status: int, complaint: str) -> di
         named = ["response_format"]
     if not named:
         return None
-    fewer = {name: value for name, value in options.items() if name not in named}
+    fewer = _without(options, named)
     if "max_tokens" in named and "max_completion_tokens" in complaint:
         fewer["max_completion_tokens"] = options["max_tokens"]
     return fewer
 
 
-def _seconds(retry_after: str | None) -> float:
+def _retry_after_s(headers: Mapping[str, str]) -> float:
+    """The header holds seconds or a date. A date is by the server's clock, which may be off."""
+    retry_after = headers.get("retry-after", "")
+    if (due := _epoch(retry_after)) is not None:
+        return due - (_epoch(headers.get("date", "")) or time.time())
     try:
-        seconds = float(retry_after or 0)
+        seconds = float(retry_after)
     except ValueError:
         return 0
     return seconds if math.isfinite(seconds) else 0
+
+
+def _epoch(http_date: str) -> float | None:
+    try:
+        moment = email.utils.parsedate_to_datetime(http_date)
+    except (ValueError, OverflowError):
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -162,7 +162,10 @@ class Model:
                 return Failure("this hour's calls are used up (llm.calls_per_hour)")
             chat = self._chat = self._chat or Chat(self.endpoint, self.config, self._take_call)
         reply = chat.ask(prompt.messages(question.lines))
-        return reply if isinstance(reply, Failure) else prompt.read_reply(reply, question.lines)
+        if isinstance(reply, Failure):
+            return reply
+        judgement = prompt.read_reply(reply.text, question.lines)
+        return (reply.cut_short or judgement) if isinstance(judgement, Failure) else judgement
 
     def _has_calls_left(self) -> bool:
         while self._call_times and self._call_times[0] <= self._clock() - 3600:
