@@ -49,7 +49,7 @@ def hint_of(text: str, scanner: Scanner, *, continues: bool = False) -> Hit | No
     prose = _PATH.sub(lambda path: "_" * len(path[0]), text[:_LINE_CHARS])
     complains = continues or complaint_in(prose) is not None
     hits = (
-        _hit(rule, match, text, scanner)
+        _hit(rule, match, text)
         for rule in scanner.hints
         if complains is not (rule.cause is Cause.COMPLETED)
         and (match := _match(rule.pattern, prose))
@@ -130,11 +130,9 @@ def _explains_own(hint: Hit, exception: Hit) -> bool:
     )
 
 
-def _hit(rule: Rule, match: re.Match[str], text: str, scanner: Scanner) -> Hit | None:
+def _hit(rule: Rule, match: re.Match[str], text: str) -> Hit | None:
     tone = tone_of(text, match.end())
-    if is_quoted(text, match.start()) or (
-        tone is Tone.MILD and not scanner.is_about_warnings(rule)
-    ):
+    if is_quoted(text, match.start()) or (tone is Tone.MILD and not rule.warnings_count):
         return None
     node, rank = named_in(match, "node"), named_in(match, "rank")
     return Hit(rule=rule, text=text, span=match.span(), tone=tone, node=node, rank=rank)

@@ -1,10 +1,10 @@
 """Turn what a cycle's log says into its verdict."""
 
-import re
 from collections.abc import Sequence
 
 import msgspec
 
+from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Verdict
 from finishd.triage import blame, fingerprint
 from finishd.triage.hints import best_hint
@@ -12,20 +12,13 @@ from finishd.triage.ranking import Finding, find_root
 from finishd.triage.reading import GUESS
 from finishd.triage.rules import Role
 from finishd.triage.scanner import Hit, Scanner
-from finishd.triage.secrets import mask_secrets
 from finishd.triage.timeline import Record
-from finishd.triage.tone import Tone, is_quoted, tone_of
+from finishd.triage.tone import Tone, failure_in, is_quoted, tone_of
 
 _EVIDENCE_LINES = 4
 _EVIDENCE_CHARS = 400
 _EXCERPT_HITS = 20
 _LAST_WORDS = 15
-_ALARMING = re.compile(
-    r"(?i)(?<![\w/.=-])(?<!no )(?<!\b0 )(?:error|fail(?:ed|ure)|fatal|abort(?:ed|ing)?|exception"
-    r"|traceback|panic|crash(?:ed)?|killed|died|cannot|can't|could ?not|couldn't|unable to"
-    r"|not found|denied|refused|g[ai]v(?:e|ing) up|bailing|exit (?:code|status) [1-9])"
-    r"(?![\w/-])(?!(?: rate)?[\"']? ?[=:] ?(?:0|false|none|null|\d+\.\d))"
-)
 
 
 class Cycle(msgspec.Struct, frozen=True, kw_only=True):
@@ -159,7 +152,7 @@ def _alarms(record: Record, scanner: Scanner) -> list[Evidence]:
         line
         for line in record.tail
         if (line.file, line.line) not in known
-        and (word := _ALARMING.search(line.text))
+        and (word := failure_in(line.text))
         and tone_of(line.text, word.end()) is not Tone.MILD
         and not is_quoted(line.text, word.start())
         and not scanner.matching_rules(line.text)
@@ -181,7 +174,7 @@ def _quote(hit: Hit) -> Evidence:
 
 def _masked(line: Evidence) -> Evidence:
     text = mask_secrets(line.text)
-    word = _ALARMING.search(text)
+    word = failure_in(text)
     return msgspec.structs.replace(line, text=_cut(text, word.start() - 100 if word else 0))
 
 

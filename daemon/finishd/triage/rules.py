@@ -7,6 +7,7 @@
     cause = "gpu_hardware"
     role = "cause"                           # optional: see Role
     priority = 0                             # optional: settles which rule gets a line
+    warnings_count = false                   # optional: true if a warning is evidence too
     summary = "A GPU had an uncorrectable memory error."
     advice = "Run again on other nodes, and have the GPU checked."
     matches = ["[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered"]
@@ -36,6 +37,7 @@ import tomli
 from finishd.errors import ConfigError
 from finishd.model.verdict import Cause
 from finishd.triage.literals import required_literals
+from finishd.triage.tone import Tone, tone_of
 
 LIBRARY = Path(__file__).with_name("library")
 SITE_PRIORITY = 10
@@ -75,6 +77,8 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     cause: Cause = Cause.UNKNOWN
     role: Role = Role.CAUSE
     priority: int = 0
+    warnings_count: bool = False
+    """Whether a line counts though it is worded as a warning, as some programs' last words are."""
     summary: str = ""
     advice: str = ""
     matches: tuple[str, ...] = ()
@@ -102,6 +106,8 @@ def load_rules(site_dir: Path | None = None) -> tuple[Rule, ...]:
             )
         if problem := pattern_problem(rule):
             raise ConfigError(f"{rule.file}: rule {rule.id}: {problem}")
+        if "warnings_count" not in table and table.keys() & {"pattern", "matches"}:
+            rule = msgspec.structs.replace(rule, warnings_count=_are_all_warnings(rule.matches))
         rules[rule.id] = rule
     return tuple(rule for rule in rules.values() if rule.enabled)
 
@@ -122,6 +128,11 @@ def pattern_problem(rule: Rule) -> str | None:
     if not required_literals(rule.pattern):
         return "each alternative of the pattern needs two or more plain ASCII characters in a row"
     return None
+
+
+def _are_all_warnings(samples: tuple[str, ...]) -> bool:
+    """What stands in for `warnings_count` in a site's rule that does not give it."""
+    return bool(samples) and all(tone_of(sample, len(sample)) is Tone.MILD for sample in samples)
 
 
 def _tables(folder: Path) -> Iterator[dict[str, Any]]:

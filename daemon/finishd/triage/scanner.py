@@ -85,7 +85,6 @@ class Scanner:
         self._search = Search(self._patterns)
         self._harmless_search = Search([rule.pattern for rule in self._harmless])
         self._match = Matcher().search
-        self._about_warnings: dict[str, bool] = {}
 
     def scan(self, chunk: Chunk) -> list[Line]:
         """The lines that matter, in order."""
@@ -179,7 +178,7 @@ class Scanner:
         if is_quoted(text, match.start()) or self._excuses(text):
             return None
         tone = tone_of(text, match.end())
-        if tone is Tone.MILD and self.is_about_warnings(rule):
+        if tone is Tone.MILD and rule.warnings_count:
             tone = Tone.PLAIN
         return Hit(
             rule=rule,
@@ -189,14 +188,6 @@ class Scanner:
             node=named_in(match, "node"),
             rank=named_in(match, "rank"),
         )
-
-    def is_about_warnings(self, rule: Rule) -> bool:
-        """Some programs report fatal errors as warnings. A rule's own samples show that."""
-        if rule.id not in self._about_warnings:
-            self._about_warnings[rule.id] = bool(rule.matches) and all(
-                tone_of(sample, len(sample)) is Tone.MILD for sample in rule.matches
-            )
-        return self._about_warnings[rule.id]
 
     def _excuses(self, text: str) -> list[tuple[Rule, re.Match[str]]]:
         found = self._harmless_search.candidates(text.encode("ascii", "replace"))

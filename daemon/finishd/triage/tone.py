@@ -32,15 +32,34 @@ _FATAL = re.compile(
     r"(?i)\bfatal\b|\babort|\bpanic|segmentation|core dumped|with exception|\bsevere\b"
     r"|\bassertion\b|cuda (?:error|failure)|nccl warn|srun: error|slurmstepd"
 )
+# The one list of complaint words. The first part says that something failed. The second may also
+# stand in a healthy log, so it only marks a line as worth reading for a hint.
+_NOT_DENIED = (
+    r"(?i)(?<![\w/.=-])(?<!no )(?<!\b0 )(?<!zero )(?<!never )(?<!nothing )(?<!none )(?<!without )"
+    r"(?<!without an )(?<!without any )(?<!no fatal )(?<!without fatal )(?<!free of )"
+)
+_NOT_A_COUNT = (
+    r"(?!(?: rate| count)?[\"']? ?[=:] *(?:0(?![\w:])|false|none|null|-;|-?\d+\.\d+(?![\d.])"
+    r"|\d+e-\d))"
+)
+# Solvers and statistics measure errors.
+_ERROR = (
+    r"(?<!\bl[12] )(?<!\brms )(?<!squared )(?<!square )(?<!absolute )(?<!relative )"
+    r"(?<!truncation )error{}"
+    r"(?! (?:norm|estimate|bar|tolerance|bound|free\b)"
+    r"|(?: rate)?(?: of| is)? -?\d+(?:\.\d+|e-\d+)(?![\d.:]))"
+)
+_FAILED = (
+    rf"{_ERROR.format('')}|fail(?:ed|ure)|fatal|abort(?:ed|ing)?|exception|traceback|panic"
+    r"|crash(?:ed)?|killed|died|cannot|can't|could ?not|couldn't|unable to|not found|denied|refused"
+    r"|g[ai]v(?:e|ing) up|bailing|exit (?:code|status) [1-9]"
+)
+_FAILURE = re.compile(rf"{_NOT_DENIED}(?:{_FAILED}){_NOT_A_COUNT}(?![\w/-])")
 _COMPLAINT = re.compile(
-    r"(?i)(?<![\w/.=-])(?<!no )(?<!\b0 )(?<!without )"
-    r"(?:(?:errors?(?! (?:norm|estimate|bar))|err(?=:)|fail(?:ed|ure|s|ing)?|fatal"
-    r"|abort(?:ed|ing)?"
-    r"|exception|traceback|panic|crash(?:ed)?|killed|killing|died|cannot|can't|can not"
-    r"|could ?not|couldn't|unable to|not (?:found|respond\w+|enough|available)|does not exist"
-    r"|denied|refused|g[ai]v(?:e|ing) up|bailing|exit (?:code|status) [1-9]|timed out|nccl warn"
+    rf"{_NOT_DENIED}(?:(?:{_FAILED}|{_ERROR.format('s')}|err(?=:)|fail(?:s|ing)?|killing|can not"
+    r"|not (?:respond\w+|enough|available)|does not exist|timed out|nccl warn"
     r"|time-?out (?:from|while|waiting|after|on|in|during|expired|reached|occurred))"
-    r"(?!(?: rate)?[\"']? ?[=:] *(?:0(?![\w:])|false|none|null|-;|-?\d+\.\d+(?![\d.])))"
+    rf"{_NOT_A_COUNT}"
     # These also name counters and people.
     r"|(?:lost|dead|exceed(?:ed|s)|unreachable|unavailable|unresponsive|unhealthy|insufficient"
     r"|out of \w* ?(?:memory|space)|terminat(?:ed|ing)|interrupted|preempted|evicted|diverged"
@@ -78,6 +97,11 @@ def is_uncaught(line: str) -> bool:
     """Whether an exception starts the line, as it does at the end of a traceback."""
     exception = EXCEPTION.search(line)
     return exception is not None and " " not in without_prefix(line[: exception.start()]).lstrip()
+
+
+def failure_in(line: str) -> re.Match[str] | None:
+    """Those words of a complaint that are enough to take a log for a failed job's."""
+    return _FAILURE.search(line)
 
 
 def complaint_in(line: str) -> re.Match[str] | None:
