@@ -8,9 +8,13 @@ import click
 from finishd.cli.display import echo_json, printable
 from finishd.cli.options import config_option, json_option
 from finishd.config.load import load_config
-from finishd.triage.rule_checks import problems, rules_matching, winning_rule
+from finishd.errors import FinishdError
+from finishd.triage.backtracking import OutOfTimeError, time_limit
+from finishd.triage.rule_checks import problems, rules_matching, slowness, winning_rule
 from finishd.triage.rules import LIBRARY, Role, Rule, load_rules
 from finishd.triage.scanner import Scanner
+
+_PATIENCE_S = 4
 
 rules_dir_option = click.option(
     "--rules-dir", metavar="DIR", help="The site's own rules. Default: triage.rules_dir."
@@ -56,7 +60,8 @@ def list_rules(
 def test_rules(lines: tuple[str, ...], config_path: Path | None, rules_dir: str | None) -> None:
     """Check every rule against the lines that it must match and must ignore.
 
-    The exit status is 1 if a rule fails.
+    It also warns of a pattern that one line can keep busy for long. The exit status is 1 if a
+    rule fails.
     """
     loaded = _load(config_path, rules_dir)
     scanner = Scanner(loaded)
@@ -64,9 +69,14 @@ def test_rules(lines: tuple[str, ...], config_path: Path | None, rules_dir: str 
         for line in lines:
             _try(line, scanner)
         return
+    warnings = {rule.id: found for rule in loaded if (found := list(slowness(rule)))}
+    # A slow rule must not take the time of the others' samples.
+    quick = Scanner(rule for rule in loaded if rule.id not in warnings) if warnings else scanner
     failing = 0
     for rule in loaded:
-        found = list(problems(rule, scanner))
+        for warning in warnings.get(rule.id, ()):
+            click.secho(printable(f"{rule.file}: {rule.id}: warning: {warning}"), fg="yellow")
+        found = _problems(rule, scanner if rule.id in warnings else quick)
         failing += bool(found)
         for problem in found:
             click.echo(printable(f"{rule.file}: {rule.id}: {problem}"))
@@ -75,6 +85,16 @@ def test_rules(lines: tuple[str, ...], config_path: Path | None, rules_dir: str 
         click.secho(f"{failing} of {len(loaded)} rules failed.", fg="red")
         sys.exit(1)
     click.secho(f"All {len(loaded)} rules passed, on {samples} sample lines.", fg="green")
+    if warnings:
+        click.secho(f"Mend what is slow: {', '.join(warnings)}.", fg="yellow")
+
+
+def _problems(rule: Rule, scanner: Scanner) -> list[str]:
+    try:
+        with time_limit(_PATIENCE_S):
+            return list(problems(rule, scanner))
+    except OutOfTimeError:
+        return [f"its samples were given up after {_PATIENCE_S} s, since a pattern is too slow"]
 
 
 def _load(config_path: Path | None, rules_dir: str | None) -> tuple[Rule, ...]:
@@ -88,7 +108,14 @@ def _row(rule: Rule, width: int) -> str:
 
 
 def _try(line: str, scanner: Scanner) -> None:
-    matching, winner = rules_matching(line, scanner), winning_rule(line, scanner)
+    try:
+        with time_limit(_PATIENCE_S):
+            matching, winner = rules_matching(line, scanner), winning_rule(line, scanner)
+    except OutOfTimeError:
+        raise FinishdError(
+            f"the line was given up after {_PATIENCE_S} s, since a pattern is too slow; "
+            "`finishd rules test` without --line says which, and how to mend it"
+        ) from None
     width = max((len(rule.id) for rule in matching), default=0)
     click.secho(printable(line), bold=True)
     for rule in matching:

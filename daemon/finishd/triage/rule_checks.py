@@ -1,7 +1,8 @@
-"""Run a rule's own samples through the scanner."""
+"""Run a rule's own samples through the scanner, and try its expressions for speed."""
 
 from collections.abc import Iterator
 
+from finishd.triage.backtracking import LIMIT_S, LINE_CHARS, slow_line
 from finishd.triage.hints import hint_of
 from finishd.triage.rules import SITE_PRIORITY, Role, Rule, pattern_problem
 from finishd.triage.scanner import Scanner
@@ -29,6 +30,18 @@ def problems(rule: Rule, scanner: Scanner) -> Iterator[str]:
             rule.role is Role.HARMLESS or winning_rule(sample, scanner)
         ):
             yield f"it does not ignore: {sample}"
+
+
+def slowness(rule: Rule) -> Iterator[str]:
+    """A warning for each of the rule's expressions that one line can keep busy."""
+    for key, expression in (("pattern", rule.pattern), ("unless", rule.unless)):
+        if expression and (miss := slow_line(expression)):
+            start = f"{miss.start!r} and then " if miss.start not in ("", miss.filler) else ""
+            yield (
+                f"its {key} is slow: backtracking takes over {LIMIT_S:g} s on {LINE_CHARS:,} "
+                f"characters of {start}{miss.filler!r} repeated. Let no two repeats match the "
+                r"same text: write [\w ]+ for (\w+ ?)+, and .{0,80} or [^:]* for .*"
+            )
 
 
 def rules_matching(line: str, scanner: Scanner) -> list[Rule]:
