@@ -1,44 +1,51 @@
 """A Slurm job seen both in its own output and in the scheduler's records is reported once.
 
 The first to come wins. Equal ids are not enough: the output alone does not tell when the job was
-submitted, and jobcomp names no cluster where there is no accounting.
+submitted, and jobcomp names no cluster where there is no accounting. Nor is the job id enough,
+which comes round again: the cluster, the owner and the time must fit too.
 """
 
+import os
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import timedelta
 
 import msgspec
+from msgspec.structs import replace
 
-from finishd.model.ending import Ending, Scheduler
+from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, make_attempt_id
 from finishd.model.message import FinishedMessage
 from finishd.store import messages
 from finishd.store.database import Store
 from finishd.store.notes import StoredNotes
 
 SCOPE = "reported-from-output"
+_SLACK = timedelta(minutes=10)
+"""For a file server's clock, and for what a job writes while it is being ended."""
 
 
 class _Twin(msgspec.Struct):
-    """An ending reported from the output, and the id under which the records then had it."""
+    """The ids of an ending that was reported from the output and then found in the records."""
 
-    submitted_at: datetime | None
+    reported_as: str | None = None
     recorded_as: str | None = None
 
 
 _TWINS = msgspec.json.Decoder(list[_Twin])
 
 
-def admit_from_output(store: Store, ending: Ending) -> bool:
-    """Whether an ending found through a job's output is news. If so, its twin will not be."""
-    if ending.details.get("cycle") is not None:
-        return True
-    for earlier in messages.about_job(store, ending.job_id):
-        if isinstance(earlier, FinishedMessage) and _covers(earlier.data, ending):
-            return False
+def admit_from_output(store: Store, ending: Ending) -> Ending | None:
+    """An ending found through a job's output, if it is news. Then its twin will not be."""
+    known = _known(store, ending.job_id)
+    is_cycle = ending.details.get("cycle") is not None
+    if not is_cycle and any(_covers(earlier, ending) for earlier in known):
+        return None
+    if any(_is_namesake(earlier, ending) for earlier in known):
+        mark = f"{ending.attempt_id} {ending.details['output_file']}"
+        attempt_id = make_attempt_id(Scheduler.SLURM, ending.cluster, ending.job_id, mark)
+        ending = replace(ending, attempt_id=attempt_id)
     notes = StoredNotes(store, SCOPE)
-    twins = _TWINS.decode(notes.get(ending.job_id) or b"[]")
-    notes[ending.job_id] = msgspec.json.encode([*twins, _Twin(ending.submitted_at)])
-    return True
+    notes[ending.job_id] = notes.get(ending.job_id) or b"[]"
+    return ending
 
 
 def without_twins(store: Store, endings: Iterable[Ending]) -> list[Ending]:
@@ -46,27 +53,67 @@ def without_twins(store: Store, endings: Iterable[Ending]) -> list[Ending]:
     notes = StoredNotes(store, SCOPE)
     if notes.empty():
         return list(endings)
-    return [ending for ending in endings if not _claim_twin(notes, ending)]
+    return [ending for ending in endings if not _claim_twin(store, notes, ending)]
 
 
-def _claim_twin(notes: StoredNotes, ending: Ending) -> bool:
-    noted = notes.get(ending.job_id) if ending.scheduler is Scheduler.SLURM else None
-    twins = _TWINS.decode(noted or b"[]")
-    if any(twin.recorded_as == ending.attempt_id for twin in twins):
+def _claim_twin(store: Store, notes: StoredNotes, record: Ending) -> bool:
+    if record.scheduler is not Scheduler.SLURM or (noted := notes.get(record.job_id)) is None:
+        return False
+    twins = _TWINS.decode(noted)
+    if any(twin.recorded_as == record.attempt_id for twin in twins):
         return True
-    for twin in twins:
-        if twin.recorded_as is None and twin.submitted_at in (None, ending.submitted_at):
-            twin.recorded_as = ending.attempt_id
-            notes[ending.job_id] = msgspec.json.encode(twins)
+    claimed = {twin.reported_as for twin in twins}
+    for seen in _known(store, record.job_id):
+        from_file = "output_file" in seen.details and seen.details.get("cycle") is None
+        if from_file and seen.attempt_id not in claimed and _same_attempt(record, seen):
+            twins.append(_Twin(seen.attempt_id, record.attempt_id))
+            notes[record.job_id] = msgspec.json.encode(twins)
             return True
     return False
 
 
-def _covers(earlier: Ending, ending: Ending) -> bool:
-    if earlier.scheduler is not Scheduler.SLURM:
+def _known(store: Store, job_id: str) -> list[Ending]:
+    return [
+        message.data
+        for message in messages.about_job(store, job_id)
+        if isinstance(message, FinishedMessage) and message.data.scheduler is Scheduler.SLURM
+    ]
+
+
+def _covers(earlier: Ending, seen: Ending) -> bool:
+    file, other = earlier.details.get("output_file"), seen.details["output_file"]
+    if file is None or (earlier.submitted_at and seen.submitted_at):
+        return _same_attempt(earlier, seen)
+    # slurm-7.err has the attempts of slurm-7.out.
+    return bool(file != other and _stem(file) == _stem(other) and earlier.user == seen.user)
+
+
+def _same_attempt(record: Ending, seen: Ending) -> bool:
+    if record.submitted_at and seen.submitted_at:
+        clusters = {record.cluster, seen.cluster} - {DEFAULT_CLUSTER}
+        same_job = len(clusters) < 2 and record.user in (None, seen.user)
+        return same_job and record.submitted_at == seen.submitted_at
+    uid = seen.details.get("uid")
+    is_own = record.user in (None, seen.user) or record.details.get("uid") == uid
+    is_copy = not is_own and is_a_copy(uid)
+    begun_at = record.started_at or record.submitted_at or record.ended_at
+    if not (is_own or is_copy) or seen.ended_at < begun_at - _SLACK:
         return False
-    if earlier.submitted_at and ending.submitted_at:
-        return earlier.submitted_at == ending.submitted_at
-    # Records that have this job have all its attempts; so has slurm-7.err those of slurm-7.out.
-    one, other = earlier.details.get("output_file"), ending.details["output_file"]
-    return one is None or (one != other and one.rpartition(".")[0] == other.rpartition(".")[0])
+    undated = is_copy and not seen.details.get("dated_by_log")
+    return undated or seen.ended_at <= record.ended_at + _SLACK
+
+
+def is_a_copy(uid: object) -> bool:
+    """Whether a job's log that belongs to this other account was put there by an administrator."""
+    return uid in (0, os.geteuid())
+
+
+def _is_namesake(earlier: Ending, seen: Ending) -> bool:
+    """Without Slurm's word, two files with one job id and one first line make the same id."""
+    files = earlier.details.get("output_file"), seen.details["output_file"]
+    same_id = earlier.attempt_id == seen.attempt_id and seen.submitted_at is None
+    return same_id and (_stem(files[0]) != _stem(files[1]) or earlier.user != seen.user)
+
+
+def _stem(file: object) -> str:
+    return os.path.splitext(str(file))[0]  # noqa: PTH122

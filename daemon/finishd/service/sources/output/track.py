@@ -1,7 +1,9 @@
 """What is known of one output file, and how its new bytes change that."""
 
 import hashlib
+import os
 import re
+import time
 from collections.abc import Iterator
 from datetime import datetime, tzinfo
 
@@ -9,13 +11,15 @@ import msgspec
 
 from finishd.follow.mark import SAMPLE_BYTES, Mark, continues, mark_at
 from finishd.follow.opened import OpenLog, Signature, signature
+from finishd.model.ending import State
 from finishd.model.verdict import Cause
 from finishd.triage.scanner import Scanner
 from finishd.triage.signs import Sign, SignKind, find_signs
 from finishd_parsers.times import parse_time
 
 _BLOCK_BYTES = 2**20
-_TURN_BYTES = 32 * 2**20
+_TURN_S = 0.2
+_CLOCK_SLACK_S = 86400
 _LAST_WORDS_S = 100
 """Errors this soon after an ending are its aftermath. Slurm waits longer before a new attempt."""
 _ONE_CANCEL_S = 5
@@ -34,6 +38,17 @@ class Stretch(msgspec.Struct, frozen=True, kw_only=True):
     cycle: int | None = None
     """Set if a new cycle ended it, so that the job itself goes on."""
     submitted_at: datetime | None = None
+    job_id: str | None = None
+    """Set if Slurm has said whose file it is."""
+    dated: bool = False
+    """Whether the log says when it ended. Else that is the file's time, which a copy changes."""
+    state: State | None = None
+    """What its last bytes show."""
+
+
+def has_sound_time(status: os.stat_result) -> bool:
+    """Its owner can give a file any time of writing, but not any time of change."""
+    return 0 <= status.st_mtime <= status.st_ctime + _CLOCK_SLACK_S
 
 
 class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -56,6 +71,13 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
     submitted_at: datetime | None = None
     """Set while Slurm knows the current attempt and it has not been reported."""
     reported_submit: datetime | None = None
+    job_id: str | None = None
+    """The job that was submitted at the later of those two times."""
+
+    @property
+    def size(self) -> int:
+        """What has been read, with a last line that lacks its newline."""
+        return self.file[1] if self.file else self.mark.offset
 
     def end_attempt(self, end: int | None = None) -> Stretch:
         """The current attempt, up to `end` or all that was read. The next one starts there."""
@@ -66,6 +88,8 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
             end=end,
             ended_at=self.cancelled_at or self.written_at,
             submitted_at=self.submitted_at,
+            job_id=self.job_id if self.submitted_at else None,
+            dated=self.cancelled_at is not None,
         )
         self.attempts += 1
         self.last_ended_at = self.written_at
@@ -86,11 +110,12 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
             if self.start < self.mark.offset and (self.sign or not self.last_ended_at):
                 yield self.end_attempt(0)
             self.mark, self.start, self.cycle, self.last_ended_at = Mark(), 0, None, 0
-        self.uid, self.written_at, self.file = status.st_uid, status.st_mtime, None
+        self.uid, self.file = status.st_uid, None
+        self.written_at = status.st_mtime if has_sound_time(status) else status.st_ctime
         self.first_line = hashlib.blake2b(start.partition(b"\n")[0], digest_size=8).hexdigest()
         offset = self.mark.offset
-        turn_end = offset + _TURN_BYTES
-        while offset < turn_end:
+        turn_end = time.monotonic() + _TURN_S
+        while offset == self.mark.offset or time.monotonic() < turn_end:
             block = log.read(offset, _BLOCK_BYTES)
             at_end = len(block) < _BLOCK_BYTES
             whole = block.rfind(b"\n") + 1 or (0 if at_end else len(block))
@@ -120,6 +145,7 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
         said = _CANCELLED_AT.search(block, sign.offset, line_end)
         moment = said and parse_time(said[1].decode(), zone)
         at = moment.timestamp() if moment else None
+        at = at if at and 0 < at < time.time() + _CLOCK_SLACK_S else None
         if self.runs_again and at and self.cancelled_at and at - self.cancelled_at > _ONE_CANCEL_S:
             yield self.end_attempt(self.sign_end)
         self.sign, self.sign_end = SignKind.ENDING, offset + line_end
