@@ -26,6 +26,22 @@ groups:
           summary: "The stage {{ $labels.stage }} keeps failing"
           description: "finishd status has the error; a full disk is the usual cause."
 
+      - alert: FinishdJobLogsUnreadable
+        expr: finishd_stage_problem{stage=~"triage|worker"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Job logs cannot be read, so most verdicts are unknown"
+          description: "For private homes, install systemd/drop-ins/read-as-owner.conf. /healthz has the details."
+
+      - alert: FinishdStageProblem
+        expr: finishd_stage_problem{stage!~"triage|worker"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The stage {{ $labels.stage }} cannot do its job"
+          description: "finishd status has the reason and the remedy."
+
       - alert: FinishdStoreUnreadable
         expr: finishd_store_up == 0
         for: 5m

@@ -17,6 +17,27 @@ tests:
               description: "Look at systemctl status and the journal. Endings wait in the scheduler's log meanwhile."
 
   - input_series:
+      - {series: 'finishd_stage_problem{instance="bad", stage="triage"}', values: 0x10 1x30}
+      - {series: 'finishd_stage_problem{instance="bad", stage="publish"}', values: 0x10 1x30}
+      - {series: 'finishd_stage_problem{instance="good", stage="triage"}', values: 0x10 1x2 0x28}
+    interval: 1m
+    alert_rule_test:
+      - alertname: FinishdJobLogsUnreadable
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: bad, stage: triage, severity: critical}
+            exp_annotations:
+              summary: "Job logs cannot be read, so most verdicts are unknown"
+              description: "For private homes, install systemd/drop-ins/read-as-owner.conf. /healthz has the details."
+      - alertname: FinishdStageProblem
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: bad, stage: publish, severity: critical}
+            exp_annotations:
+              summary: "The stage publish cannot do its job"
+              description: "finishd status has the reason and the remedy."
+
+  - input_series:
       - {series: 'finishd_stage_alive{instance="bad", stage="triage"}', values: 1x10 0x30}
       - {series: 'finishd_stage_alive{instance="good", stage="triage"}', values: 1x40}
     interval: 1m

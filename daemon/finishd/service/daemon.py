@@ -4,42 +4,33 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-import structlog
-from msgspec.structs import replace
-
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
 from finishd.errors import ConfigError, InputError
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
+from finishd.model.restarts import Step
 from finishd.service.housekeeping import Housekeeping
-from finishd.service.logs import set_up_logs
 from finishd.service.loop import Loop
+from finishd.service.process import Settings
 from finishd.service.publish import Show, make_publisher
 from finishd.service.sources.logs import LogSource
 from finishd.service.supervisor import supervise
 from finishd.service.switch import Switch
+from finishd.store import plans, work
 from finishd.store.database import Stage, Store
 from finishd.store.lock import exclusive
-
-log = structlog.get_logger()
-
-_NEED_A_RESTART = ("state_dir", "amqp", "monitoring")
 
 
 def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> None:
     """`load_config` is called again on SIGHUP. Without a broker, messages go to `show`."""
-    config = load_config()
-    check_sources(config)
-    set_up_logs(config.log_level)
+    settings = Settings(load_config, check_sources, check_rules_and_model)
+    config = settings.at_start
     with exclusive(config.state_path), Store(config.state_path, _stages(config)) as store:
 
         def reload_config() -> Config:
-            fresh = _reloadable(config, load_config())
-            check_sources(fresh)
-            check_rules_and_model(fresh)
+            fresh = settings.reload()
             store.stages = _stages(fresh)
-            set_up_logs(fresh.log_level)
             return fresh
 
         sources = [LogSource(store, config, scheduler) for scheduler in Scheduler]
@@ -48,8 +39,10 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
             *sources,
             Switch("sacct", config, lambda c: c.slurm.sacct, partial(_sacct, store)),
             Switch("output", config, lambda c: bool(c.slurm.output), output),
-            Switch("triage", config, _runs(Stage.TRIAGE), partial(_triage, store)),
-            Switch("restart", config, _runs(Stage.RESTART), partial(_restart, store)),
+            Switch("triage", config, partial(_runs, store, Stage.TRIAGE), partial(_triage, store)),
+            Switch(
+                "restart", config, partial(_runs, store, Stage.RESTART), partial(_restart, store)
+            ),
             make_publisher(store, config, show),
             Housekeeping(store, config),
         ]
@@ -80,7 +73,6 @@ def check_sources(config: Config) -> None:
 
 
 def check_rules_and_model(config: Config) -> None:
-    """Refuse what a stage would refuse, so that no other stage takes on half of a reload."""
     if config.triage.in_daemon or config.slurm.output:
         from finishd.service.triage.pipeline import check_triage
 
@@ -96,17 +88,10 @@ def _stages(config: Config) -> frozenset[Stage]:
     return frozenset(stages)
 
 
-def _runs(stage: Stage) -> Callable[[Config], bool]:
-    return lambda config: stage in _stages(config)
-
-
-def _reloadable(running: Config, fresh: Config) -> Config:
-    """The new settings, but for those that hold until the next start."""
-    kept = {name: getattr(running, name) for name in _NEED_A_RESTART}
-    kept["triage"] = replace(fresh.triage, in_daemon=running.triage.in_daemon)
-    if ignored := [name for name, value in kept.items() if getattr(fresh, name) != value]:
-        log.warning("restart_needed", settings=ignored, effect="these keep their old values")
-    return replace(fresh, **kept)
+def _runs(store: Store, stage: Stage, config: Config) -> bool:
+    """A stage that is turned off gets no new work, and still sees to what it was given."""
+    has_plans = stage is Stage.RESTART and any(plans.count(store, step) for step in Step)
+    return stage in _stages(config) or has_plans or work.any_left(store, stage)
 
 
 # A stage that is turned off is not even imported.

@@ -2,8 +2,16 @@
 
 import threading
 from abc import ABC, abstractmethod
+from typing import NamedTuple
 
 from finishd.config.settings import Config
+
+
+class Health(NamedTuple):
+    problem: str | None = None
+    """What keeps the stage from doing its job although its steps succeed, with the remedy."""
+    busy_s: float = 0
+    """The longest that one of its helper threads has been at a single piece of work."""
 
 
 class Loop(ABC):
@@ -24,6 +32,10 @@ class Loop(ABC):
     @abstractmethod
     def idle(self) -> bool:
         """Whether all that was there has been handled. `--once` ends when every loop is idle."""
+
+    def health(self) -> Health:
+        """Called on other threads."""
+        return Health()
 
     def reload(self, config: Config) -> None:  # noqa: B027
         """Take on new settings. Called on the loop's thread, between steps."""

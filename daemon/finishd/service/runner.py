@@ -31,9 +31,10 @@ class Runner(threading.Thread):
         self._stopping = stopping
 
     def alive(self, stall_s: float) -> bool:
-        """False once the thread has ended, or one step has lasted for `stall_s`."""
+        """False once the thread has ended, or it or a helper has been busy for `stall_s`."""
         began = self._step_began
-        return self.is_alive() and (began is None or time.monotonic() - began < stall_s)
+        busy_s = 0 if began is None else time.monotonic() - began
+        return self.is_alive() and max(busy_s, self.loop.health().busy_s) < stall_s
 
     def run(self) -> None:
         while True:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from finishd.config.settings import Config
-from finishd.service.loop import Loop
+from finishd.service.loop import Health, Loop
 
 
 class Switch(Loop):
@@ -29,6 +29,10 @@ class Switch(Loop):
     def idle(self) -> bool:
         inner = self.inner
         return inner is None or inner.idle()
+
+    def health(self) -> Health:
+        inner = self.inner
+        return inner.health() if inner else Health()
 
     def reload(self, config: Config) -> None:
         if not self._wanted(config):

@@ -8,6 +8,7 @@ OVERWRITTEN = "a later attempt or another job has written to its log"
 
 GUESS = "hints_job.fatal"
 """The rule that blames the job for any error line. A scheduler or a model may know better."""
+READ_AS_OWNER = "install systemd/drop-ins/read-as-owner.conf (see docs/security.md)"
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -21,6 +22,9 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Why there is no more to go by, as a clause."""
     remedy: str | None = None
     """What an administrator can do about that, in sentences."""
+
+    closed_to_us: bool = False
+    """The log was refused to finishd's own account, which may not act as the job's owner."""
 
     @classmethod
     def unread(cls, file: str, why: str) -> "Reading":

@@ -15,6 +15,7 @@ from finishd.model.ending import Scheduler
 from finishd.service import daemon
 from finishd.service.checkup import host, schedulers, services, site
 from finishd.service.checkup.finding import Finding, error, ok, warning
+from finishd.service.checkup.job_logs import check_job_logs
 from finishd.triage.rules import load_rules
 
 
@@ -41,7 +42,7 @@ def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[
     checks += [partial(schedulers.check_scheduler, each) for each in used]
     checks.append(services.check_broker)
     if role == "worker" or (role == "run" and config.triage.in_daemon):
-        checks += [_check_rules, services.check_model]
+        checks += [partial(check_job_logs, role=role), _check_rules, services.check_model]
     checks.append(services.check_port)
     if role == "worker":
         config = replace(config, restart=RestartConfig(mode=Mode.OFF))

@@ -178,9 +178,6 @@ def check_rights(config: Config) -> Iterator[Finding]:
     if os.geteuid() == 0:
         remedy = "check the service's rights with: sudo -u finishd finishd doctor"
         yield warning("rights", "these checks ran as root, which may read everything", remedy)
-    elif config.triage.in_daemon:
-        summary = "private job logs need systemd/drop-ins/read-as-owner.conf"
-        yield ok("rights", f"job logs are read with the rights of {account()}; {summary}")
 
 
 def check_secrets(config: Config, config_path: Path | None) -> Iterator[Finding]:

@@ -38,6 +38,7 @@ _MESSAGES: dict[str, tuple[str, str, type[StrEnum]]] = {
 _TRIAGE_COUNTS = {
     "verdicts": ("triaged", "Endings that this process gave a verdict."),
     "logs_unread": ("logs_unread", "Verdicts given without the job's log."),
+    "logs_closed": ("logs_closed", "Jobs whose logs were closed to finishd's account."),
     "log_reads": ("log_reads", "Jobs whose logs were read."),
     "log_read_timeouts": ("log_read_timeouts", "Reads of a job's log that hung."),
     "reader_crashes": ("reader_crashes", "Reader processes that died."),
@@ -113,6 +114,8 @@ def _of_process(pulse: Pulse) -> Iterator[Metric]:
     yield _gauge("stage_alive", "0 if a step has lasted for stall_s.", alive, "stage")
     failures = [([stage.name], stage.failures) for stage in pulse.stages]
     yield _gauge("stage_failures", "Steps in a row that failed.", failures, "stage")
+    troubled = [([stage.name], bool(stage.problem)) for stage in pulse.stages]
+    yield _gauge("stage_problem", "1 if it runs but cannot do its job.", troubled, "stage")
     for state, text in (("up", "takes messages"), ("blocked", "has a memory or disk alarm")):
         links = [([broker.link], broker.state == state) for broker in pulse.brokers]
         yield _gauge(f"broker_{state}", f"Whether the broker {text}.", links, "link")

@@ -64,9 +64,6 @@ class Monitor:
         self.beat(at_once=True)
 
     def reload(self, config: Config) -> None:
-        if config.monitoring != self._settings:
-            effect = "these keep their old values"
-            log.warning("restart_needed", settings=["monitoring"], effect=effect)
         self.config, self.reload_error = config, None
 
     def close(self) -> None:
@@ -81,7 +78,7 @@ class Monitor:
             return
         self._look_at = now + _LOOK_EVERY_S
         current = self.pulse()
-        if current != self._told or now >= self._rewrite_at:
+        if current != self._told or self._unwritable or now >= self._rewrite_at:
             self._told, self._rewrite_at = current, now + _REWRITE_EVERY_S
             self._tell_systemd(current)
             self._write(current)
@@ -102,6 +99,7 @@ class Monitor:
                     alive=runner.alive(self.config.stall_s),
                     failures=runner.failures,
                     error=_text(runner.last_error) if runner.failures else None,
+                    problem=_text(runner.loop.health().problem or _refusals(runner.loop)),
                 )
                 for runner in self._runners
             ),
@@ -136,6 +134,10 @@ class Monitor:
             if not self._unwritable:
                 log.warning("status_not_written", folder=str(self._folder), error=error.strerror)
             self._unwritable = True
+
+
+def _refusals(loop: Loop) -> str | None:
+    return getattr(loop, "problem", None) if loop.name in ("publish", "worker") else None
 
 
 def _sources(loop: Loop) -> Iterator[SourcePulse]:

@@ -20,6 +20,7 @@ class StagePulse(msgspec.Struct, frozen=True, kw_only=True):
     failures: int = 0
     """Steps in a row that raised."""
     error: str | None = None
+    problem: str | None = None
 
 
 class SourcePulse(msgspec.Struct, frozen=True, kw_only=True):
@@ -73,13 +74,25 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
             if each.state != "up"
         ]
         found += [each.problem for each in self.sources if each.problem]
+        found += [each.problem for each in self.stages if each.problem]
         if self.reload_error:
             found.append(f"a reload was refused, and the old settings stay: {self.reload_error}")
         return list(dict.fromkeys(found))
 
 
 def write(folder: Path, pulse: Pulse) -> None:
-    """Whole or not at all. It is not synced: after a crash it is old news anyway."""
+    """Whole or not at all. It is not synced: after a crash it is old news anyway.
+
+    If that fails, as on a full disk, the last pulse is removed: it may say that all is well.
+    """
+    try:
+        _replace(folder, pulse)
+    except OSError:
+        (folder / FILE_NAME).unlink(missing_ok=True)
+        _replace(folder, pulse)
+
+
+def _replace(folder: Path, pulse: Pulse) -> None:
     draft = folder / f"{FILE_NAME}.new"
     draft.unlink(missing_ok=True)
     with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o640)) as file:

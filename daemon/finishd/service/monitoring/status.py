@@ -32,6 +32,7 @@ from finishd.store.notes import StoredNotes
 Daemon = Literal["running", "starting", "silent", "stopped"]
 
 _SILENT_AFTER_S = 60
+_FULL_BYTES = 2**16
 _MARK = msgspec.json.Decoder(Mark)
 
 
@@ -83,7 +84,7 @@ def take_status(store: Store, config: Config) -> Status:
     sources = list(live.sources) if live else _measured(store, last, config)
     problems = {
         "running": live.problems() if live else [],
-        "starting": ["the daemon is still starting"],
+        "starting": ["the daemon is still starting, or cannot write to its state folder"],
         "silent": ["the daemon has stopped reporting; it hangs, or its disk is full"],
         "stopped": ["the daemon is not running"],
     }[daemon]
@@ -123,6 +124,8 @@ def _daemon(locked_at: float | None, seen_at: float | None) -> Daemon:
 
 
 def _store_problems(holdings: Holdings, live: Pulse | None) -> Iterator[str]:
+    if holdings.free_bytes < _FULL_BYTES:
+        yield "the state folder's disk is full, so no ending can be stored; make room there"
     if live:
         for stage, backlog in holdings.backlog.items():
             if (waited_s := backlog.oldest_s or 0) > live.stall_s:

@@ -50,6 +50,8 @@ class RestartLoop(Loop):
         self.reload(config)
 
     def reload(self, config: Config) -> None:
+        if Stage.RESTART not in self._store.stages:
+            config = replace(config, restart=replace(config.restart, mode=Mode.OFF))
         self._config = config
         self._judge = Judge(self._store, config.restart)
         self._schedulers = Schedulers(config)
@@ -89,6 +91,14 @@ class RestartLoop(Loop):
 
     def _resume_plans(self) -> None:
         now = time.time()
+        if self._config.restart.mode is Mode.OFF:
+            for plan in plans.at_step(self._store, Step.WAITING):
+                self._actor._give_up(
+                    plan,
+                    DecisionKind.DECLINED,
+                    Code.CAUSE_OFF,
+                    "Restarts were switched off while this one waited.",
+                )
         # A retry that seems further off than it can be was dated before the clock was set back.
         acting = plans.at_step(self._store, Step.ACTING)
         due = [plan for plan in acting if not now < plan.due_at <= now + RETRY_S]

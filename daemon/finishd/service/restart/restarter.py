@@ -6,7 +6,7 @@ from finishd.config.restart import Mode
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
 from finishd.service.housekeeping import Housekeeping
-from finishd.service.logs import set_up_logs
+from finishd.service.process import Settings
 from finishd.service.publish import make_publisher
 from finishd.service.restart.feed import VerdictFeed
 from finishd.service.restart.loop import RestartLoop
@@ -17,7 +17,20 @@ from finishd.store.lock import exclusive
 
 def run_restarter(load_config: Callable[[], Config]) -> None:
     """`load_config` is called again on SIGHUP."""
-    config = load_config()
+    settings = Settings(load_config, _check)
+    config = settings.at_start
+    stages = (Stage.RESTART, Stage.PUBLISH)
+    with exclusive(config.state_path), Store(config.state_path, stages) as store:
+        loops = [
+            VerdictFeed(store, config),
+            RestartLoop(store, config),
+            make_publisher(store, config),
+            Housekeeping(store, config),
+        ]
+        supervise(loops, config, settings.reload)
+
+
+def _check(config: Config) -> None:
     if not config.amqp.enabled:
         raise ConfigError(
             "the restarter needs a broker: give --amqp-url or set amqp.url; "
@@ -28,13 +41,3 @@ def run_restarter(load_config: Callable[[], Config]) -> None:
             "restart.mode is off, so the restarter would only empty the verdict queue; "
             "give it --restart dry-run or --restart enforce"
         )
-    set_up_logs(config.log_level)
-    stages = (Stage.RESTART, Stage.PUBLISH)
-    with exclusive(config.state_path), Store(config.state_path, stages) as store:
-        loops = [
-            VerdictFeed(store, config),
-            RestartLoop(store, config),
-            make_publisher(store, config),
-            Housekeeping(store, config),
-        ]
-        supervise(loops, config, load_config)

@@ -9,10 +9,11 @@ import structlog
 
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
-from finishd.model.ending import Ending, Scheduler
+from finishd.model.ending import Ending, Scheduler, State
 from finishd.model.live import LiveJob, Phase
 from finishd.schedulers.control import same_owner
 from finishd.schedulers.controls import make_control
+from finishd.schedulers.slurm.control import SlurmControl
 from finishd.service.sources.output.index import OutputIndex
 from finishd.service.triage.wire import Request
 from finishd.triage.reading import OVERWRITTEN, Reading
@@ -22,6 +23,8 @@ log = structlog.get_logger()
 # Output may follow a job's end by KillWait, an epilog, a slow flush and a file server's clock.
 # Slurm starts a requeued job after 120 s at the earliest, unless a site has shortened that.
 _LAST_WORDS_S = 100
+_ANY_TIME_ZONE_S = 86400
+"""Until the scheduler has confirmed a record's times, its zone may be set wrong."""
 _LONGEST_REST_S = 60
 _FIRST_POLL_S = 0.1
 _LONGEST_POLL_S = 2
@@ -52,6 +55,7 @@ class Locator(Generic[Token]):
         self._changed = threading.Condition()
         self._asked: list[_Asked[Token]] = []
         self._closed = False
+        self._began: float | None = None
         self._failures = 0
         self._rests_until = 0.0
         threading.Thread(target=self._run, name=f"locate-{scheduler}", daemon=True).start()
@@ -73,27 +77,55 @@ class Locator(Generic[Token]):
             self._closed = True
             self._changed.notify()
 
+    @property
+    def busy_s(self) -> float:
+        began = self._began
+        return 0 if began is None else time.monotonic() - began
+
     def _run(self) -> None:
         while batch := self._next_batch():
+            self._began = time.monotonic()
             jobs = self._look_up([asked.ending for asked in batch])
-            now = time.monotonic()
-            located: list[Located[Token]] = []
-            later = []
-            for asked, live in zip(batch, jobs, strict=True):
-                waited_s = now - asked.since
-                if live and _still_ending(asked.ending, live) and waited_s < self._wait_s:
-                    pause_s = min(max(waited_s / 2, _FIRST_POLL_S), _LONGEST_POLL_S)
-                    later.append(asked._replace(due=now + pause_s))
-                    continue
-                try:
-                    found = self._request(asked.ending, live)
-                except Exception:
-                    log.exception("log_not_located", attempt_id=asked.ending.attempt_id)
-                    found = Reading(problem="its log could not be located")
-                located.append((asked.token, asked.ending, live, found))
-            with self._changed:
-                self._asked += later
-            self._deliver(located)
+            pairs = zip(self._recalled(batch, jobs), jobs, strict=True)
+            located = [self._locate(asked, live) for asked, live in pairs]
+            self._deliver(list(filter(None, located)))
+            self._began = None
+
+    def _recalled(
+        self, batch: list[_Asked[Token]], jobs: list[LiveJob | None]
+    ) -> list[_Asked[Token]]:
+        """Accounting may know the files of a job that is purged, and the node that failed."""
+        wanted = [
+            asked.ending
+            for asked, live in zip(batch, jobs, strict=True)
+            if live is None or asked.ending.state is State.NODE_FAIL
+        ]
+        if not wanted or not isinstance(self._control, SlurmControl):
+            return batch
+        try:
+            known = self._control.recall(wanted)
+        except Exception:
+            log.exception("look_up_failed", scheduler=self._scheduler)
+            return batch
+        return [
+            each._replace(ending=known.get(each.ending.attempt_id, each.ending)) for each in batch
+        ]
+
+    def _locate(self, asked: _Asked[Token], live: LiveJob | None) -> Located[Token] | None:
+        """None if the job may still be writing, in which case it is asked about again."""
+        now = time.monotonic()
+        waited_s = now - asked.since
+        try:
+            if live and _still_ending(asked.ending, live) and waited_s < self._wait_s:
+                pause_s = min(max(waited_s / 2, _FIRST_POLL_S), _LONGEST_POLL_S)
+                with self._changed:
+                    self._asked.append(asked._replace(due=now + pause_s))
+                return None
+            found = self._request(asked.ending, live)
+        except Exception:
+            log.exception("log_not_located", attempt_id=asked.ending.attempt_id)
+            found = Reading(problem="its log could not be located")
+        return asked.token, asked.ending, live, found
 
     def _next_batch(self) -> list[_Asked[Token]]:
         with self._changed:
@@ -154,14 +186,14 @@ class Locator(Generic[Token]):
         files = tuple(map(str, self._control.output_files(ending, live)))
         if live is None and isinstance(followed := ending.details.get("output_file"), str):
             files = (followed,)
-        elif live is None and self._followed:
-            files = self._followed.files_of(ending.job_id) or files
+        elif live is None and self._followed and not ending.details.get("stdout"):
+            files = self._followed.files_of(ending) or files
         if not files:
             return Reading(problem="the scheduler does not say where its log is")
-        if live is None:
-            return Request(files=files, owner=ending.user, written_by=written_by)
-        since = ending.started_at.timestamp() - _LAST_WORDS_S if ending.started_at else None
-        return Request(files=files, owner=live.user, written_since=since, written_by=written_by)
+        slack_s = _LAST_WORDS_S if live else _ANY_TIME_ZONE_S
+        since = ending.started_at.timestamp() - slack_s if ending.started_at else None
+        owner = live.user if live else ending.user
+        return Request(files=files, owner=owner, written_since=since, written_by=written_by)
 
 
 def request_for_output(ending: Ending) -> Request | Reading:

@@ -8,13 +8,15 @@ from finishd.config.settings import Config
 from finishd.model.ending import Ending
 from finishd.model.message import FinishedMessage, decode, verdict_message
 from finishd.model.verdict import JobVerdict
-from finishd.service.loop import Loop
+from finishd.service.loop import Health, Loop
 from finishd.service.triage.pipeline import SHARE, WINDOW, Pipeline, group_of, is_recent
 from finishd.store import messages, work
 from finishd.store.database import Stage, Store
 from finishd.store.work import Work
 
 _PAGE = 1000
+_USERS_SHARE = WINDOW + 10 * SHARE
+"""Even with the whole window and many arrays, one user leaves room for the others."""
 
 
 class TriageLoop(Loop):
@@ -28,8 +30,9 @@ class TriageLoop(Loop):
         super().__init__("triage", store.arrived[Stage.TRIAGE])
         self._store = store
         self._pipeline: Pipeline[Work] = Pipeline(config, self.wake)
-        self._in_flight: dict[int, Hashable] = {}
-        self._groups: Counter[Hashable] = Counter()
+        self._in_flight: dict[int, tuple[Hashable, Hashable]] = {}
+        self._shares: Counter[Hashable] = Counter()
+        """The endings in flight of each user, and of each group."""
         self._judged: list[tuple[Work, JobVerdict]] = []
         self._taken_seq = 0
         self._scanned_seq = 0
@@ -49,6 +52,9 @@ class TriageLoop(Loop):
     def idle(self) -> bool:
         return not work.any_left(self._store, Stage.TRIAGE)
 
+    def health(self) -> Health:
+        return self._pipeline.health()
+
     def reload(self, config: Config) -> None:
         self._pipeline.reload(config)
 
@@ -64,14 +70,16 @@ class TriageLoop(Loop):
             with self._store.transaction():
                 messages.add(self._store, [verdict_message(verdict, now) for _, verdict in judged])
                 work.finish(self._store, Stage.TRIAGE, [item for item, _ in judged])
-            self._groups -= Counter(self._in_flight.pop(item.seq) for item, _ in judged)
+            self._shares -= Counter(
+                key for item, _ in judged for key in self._in_flight.pop(item.seq)
+            )
             self._judged = []
         return len(judged)
 
     def _take_in_order(self, room: int) -> bool:
         page = work.fresh(self._store, Stage.TRIAGE, self._taken_seq, room)
         taken = self._new(page)
-        self._groups.update(group_of(ending) for _, ending in taken)
+        self._shares.update(key for _, ending in taken for key in _sharers(ending))
         self._start(taken)
         self._taken_seq = page[-1].seq if page else self._taken_seq
         return len(page) == room
@@ -84,8 +92,10 @@ class TriageLoop(Loop):
         for item, ending in self._new(page):
             # An old backlog of many users must leave room for what has just failed.
             kept_free = 0 if is_recent(ending) else WINDOW // 2
-            if len(taken) < room - kept_free and self._groups[group := group_of(ending)] < SHARE:
-                self._groups[group] += 1
+            user, group = _sharers(ending)
+            within_share = self._shares[group] < SHARE and self._shares[user] < _USERS_SHARE
+            if len(taken) < room - kept_free and within_share:
+                self._shares.update((user, group))
                 taken.append((item, ending))
         self._start(taken)
         self._scanned_seq = page[-1].seq if page else after_seq
@@ -95,8 +105,12 @@ class TriageLoop(Loop):
         return [(item, _ending(item)) for item in page if item.seq not in self._in_flight]
 
     def _start(self, taken: list[tuple[Work, Ending]]) -> None:
-        self._in_flight.update((item.seq, group_of(ending)) for item, ending in taken)
+        self._in_flight.update((item.seq, _sharers(ending)) for item, ending in taken)
         self._pipeline.submit(taken)
+
+
+def _sharers(ending: Ending) -> tuple[Hashable, Hashable]:
+    return ending.user, group_of(ending)
 
 
 def _ending(item: Work) -> Ending:

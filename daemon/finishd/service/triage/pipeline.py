@@ -28,7 +28,9 @@ from finishd.files.pool import Pool, Task, Unanswered
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Ending, Scheduler
 from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
+from finishd.service.loop import Health
 from finishd.service.triage.locate import Located, Locator, request_for_output
+from finishd.service.triage.reach import Reach
 from finishd.service.triage.wire import Request, Setup
 from finishd.store.database import FILE_NAME
 from finishd.triage.facts import Fact, combine, fact_of, needs_model
@@ -89,7 +91,8 @@ class Pipeline(Generic[Token]):
         self._judged: deque[tuple[Token, JobVerdict]] = deque()
         self._open = 0
         self._at_model: set[Future[Judgement]] = set()
-        self._verdicts = Counter(verdicts=0, logs_unread=0)
+        self._verdicts = Counter(verdicts=0, logs_unread=0, logs_closed=0)
+        self._reach = Reach()
 
     @property
     def load(self) -> int:
@@ -98,8 +101,12 @@ class Pipeline(Generic[Token]):
 
     @property
     def counts(self) -> Counter[str]:
-        """`verdicts`, `logs_unread`, and the counts of `Model` and `Pool`."""
+        """`verdicts`, `logs_unread`, `logs_closed`, and the counts of `Model` and `Pool`."""
         return Counter({**self._verdicts, **self._model.counts, **self._readers.counts})
+
+    def health(self) -> Health:
+        busy_s = max((each.busy_s for each in list(self._locators.values())), default=0)
+        return Health(self._reach.problem(), busy_s)
 
     def submit(self, endings: Sequence[tuple[Token, Ending]]) -> None:
         self._open += len(endings)
@@ -178,6 +185,8 @@ class Pipeline(Generic[Token]):
         with self._guarding(case.token, case.ending):
             if isinstance(reply, Unanswered):
                 reply = Reading.unread(", ".join(asked.files), reply.reason)
+            if asked.files:
+                self._reach.note(case.ending.user, reply, recent=is_recent(case.ending))
             reading = replace(reply, problem=problem) if problem else reply
             if reading.verdict and needs_model(case.ending, case.fact, reading):
                 self._ask_model(case, reading)
@@ -210,6 +219,7 @@ class Pipeline(Generic[Token]):
     def _conclude(self, case: _Case[Token], reading: Reading) -> None:
         if reading.problem and reading.verdict is None:
             self._verdicts["logs_unread"] += 1
+            self._verdicts["logs_closed"] += reading.closed_to_us
         self._give(case.token, case.ending, combine(case.ending, case.fact, reading))
 
     def _give(self, token: Token, ending: Ending, verdict: Verdict) -> None:

@@ -14,7 +14,7 @@ from finishd.service.triage.access import Opener, known_account
 from finishd.service.triage.kernel import created_at
 from finishd.service.triage.wire import Request, Setup
 from finishd.triage.analysis import Attempt, Limits, Log, Scanner, analyze
-from finishd.triage.reading import OVERWRITTEN, Reading
+from finishd.triage.reading import OVERWRITTEN, READ_AS_OWNER, Reading
 from finishd.triage.rules import Role
 
 
@@ -69,8 +69,15 @@ class _Reader:
     def _refused(self, path: str, owner: str | int | None) -> Reading:
         account = known_account(owner)
         if account and account.uid:
-            ours = "" if self._opener.privileged else " or to finishd's own account"
-            return Reading.unread(path, f"Permission denied to {account.name}{ours}")
+            if self._opener.privileged or account.uid == os.geteuid():
+                return Reading.unread(path, f"Permission denied to {account.name}")
+            return replace(
+                Reading.unread(
+                    path, f"Permission denied to {account.name} or to finishd's own account"
+                ),
+                remedy=f"Give the log to `finishd analyze`. An administrator can {READ_AS_OWNER}.",
+                closed_to_us=True,
+            )
         if account:
             whose = "the job is root's"
         elif owner is None:
