@@ -61,7 +61,7 @@ def _run(what: str, command: Sequence[str | Path], **options: Any) -> bytes:
     done = subprocess.run(command, capture_output=True, check=False, **options)
     if done.returncode:
         raise CannotCompare(f"{what} failed:\n{done.stderr.decode(errors='replace').rstrip()}")
-    return done.stdout
+    return bytes(done.stdout)
 
 
 def check_out(revision: str, folder: Path) -> Path:
@@ -104,11 +104,11 @@ def differences(old: Any, new: Any, place: str = "") -> Iterator[str]:
 
 def changes(old: Json, new: Json) -> list[str]:
     """The rest of the output mostly repeats the verdicts, so it is shown only if they agree."""
-    verdicts = [
+    was, now = (
         {"cycles": [{"verdict": cycle["verdict"]} for cycle in result["cycles"]]}
         for result in (old, new)
-    ]
-    return list(differences(*verdicts)) or list(differences(old, new))
+    )
+    return list(differences(was, now)) or list(differences(old, new))
 
 
 def quoted(log: Path) -> Iterator[str]:
