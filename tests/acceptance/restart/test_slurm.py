@@ -1,5 +1,6 @@
 """One daemon on a real Slurm, with the jobs of an ordinary user, all submitted together."""
 
+import shlex
 import time
 from datetime import datetime
 from types import SimpleNamespace
@@ -23,6 +24,12 @@ from tests.support.commands import finishd, json_lines, running
 
 OOM = "echo 'slurmstepd: error: Detected 1 oom-kill event(s) in StepId=1.batch. Some of your processes may have been killed by the cgroup out-of-memory handler.' >&2"
 SLEEP_ONCE = f'[ -n "$SLURM_RESTART_COUNT" ] || {{ {ECC}; sleep 600; }}'
+ECC_IN_SECOND_COMPONENT = (
+    '[ -n "$SLURM_RESTART_COUNT" ] || srun -l -K --het-group=0,1 sh -c '
+    + shlex.quote(
+        f'[ "$SLURM_PROCID" = 1 ] || exec sleep 60; echo $SLURMD_NODENAME >bad; sleep 1; {ECC}; exit 1'
+    )
+)
 BACKOFF_S = 10
 
 
@@ -53,7 +60,12 @@ def submit_scenarios(slurm):
         return submit(slurm, script, *options)
 
     last_task = f'[ "$SLURM_ARRAY_TASK_ID" = 3 ] || exit 0; {once()}'
-    return {
+    newer = {}
+    if slurm.version >= "25.11":
+        newer["expedited"] = job(once(), CONSENT, "--requeue=expedite", "-o", "%j-%r.log")
+    return newer | {
+        "bad_component": job(ECC_IN_SECOND_COMPONENT, CONSENT, "-n1", ":", "-n1"),
+        "patterned": job(once(), CONSENT, "-o", "%j-%r-%S-%b-%N.log"),
         "loop": job(f"date +%s >>times; {ECC}; exit 1", CONSENT),
         "cancelled": job(SLEEP_ONCE, CONSENT),
         "victim": job(GATE, CONSENT),
@@ -197,6 +209,46 @@ def test_a_heterogeneous_job_is_requeued_once_through_its_leader(run):
     assert job.restarts() == [1, 1]
     assert [each["result"] for each in run.outcomes["het"]] == ["recovered"]
     assert [id_ for _, id_ in run.site.requeues() if id_ in job.show("%A").split()] == [job.id]
+
+
+def test_a_heterogeneous_job_is_kept_off_the_node_that_srun_names(run):
+    job, (decision,) = run.jobs["bad_component"], run.decisions["bad_component"]
+    bad = (job.folder / "bad").read_text().strip()
+    assert bad != job.runs()[0]
+    assert decision["changes"] == {"excluded_nodes": [bad]}
+    assert run.site.story(job.id)[0]["verdict"]["suspect_nodes"] == [bad]
+
+
+def test_a_log_is_found_whatever_patterns_its_name_has(run):
+    assert [each["result"] for each in run.outcomes["patterned"]] == ["recovered"]
+
+
+def test_a_job_that_slurm_holds_after_an_expedited_requeue_is_said_to_be_held(run, slurm):
+    slurm.need("25.11", "--requeue=expedite")
+    job, (decision,) = run.jobs["expedited"], run.decisions["expedited"]
+    assert decision["code"] == "held_by_site"
+    assert f"scontrol release {job.id}" in decision["reason"]
+    assert run.site.story(job.id)[0]["verdict"]["suspect_nodes"] == job.runs()
+    assert job.show("%T") == "REQUEUE_HOLD"
+
+
+def test_a_persons_requeuehold_stays(slurm, tmp_path):
+    job = submit(slurm, once(), CONSENT)
+    try:
+        job.wait_for("FAILED")
+        site = Site(tmp_path, slurm)
+        site.append(labs.wait_until(job.records))
+        slurm.run("scontrol", "requeuehold", job.id, user=labs.USER)
+        site.command("run", "--once")
+        assert site.story(job.id)[0]["decision"]["code"].startswith("held_by_")
+        assert (job.show("%Q"), len(job.runs())) == ("0", 1)
+    finally:
+        cancel(slurm, [job])
+
+
+def test_doctor_warns_if_a_requeued_job_starts_too_soon_to_be_changed(slurm, tmp_path):
+    said = Site(tmp_path, slurm).command("doctor", status=None).stdout
+    assert "set cred_expire=10 or more" in said
 
 
 def test_a_crash_loop_backs_off_and_stops(run):

@@ -170,7 +170,7 @@ def _state(row: Row) -> str:
     state = row.State.partition(" by ")[0]
     if state != "REQUEUED":
         return state
-    if row.FailedNode and row.ExitCode in ("0:0", "1:0"):
+    if row.FailedNode:
         return "NODE_FAIL"
     # Slurm's own SIGTERM and SIGKILL may stand for a time limit, a preemption or the requeue.
     return state if row.ExitCode in ("0:0", "0:15", "0:9") else "FAILED"

@@ -108,10 +108,11 @@ def slurm_ending(
 
 def _status(record: Completion, never_ran: bool) -> tuple[int | None, int | None]:
     """The exit code and the signal, of which at most one is set."""
-    never_launched = never_ran and record.state == "FAILED"
-    ended_by_slurm = never_launched or record.state in ("NODE_FAIL", "BOOT_FAIL")
-    # Slurm then stores a bare 1, which jobcomp and squeue take for a signal and sacct for a code.
-    if ended_by_slurm and record.exit_code in ("0:1", "1:0"):
+    lost_node = record.state in ("NODE_FAIL", "BOOT_FAIL")
+    # Where the status is not the job's own, Slurm stores a bare 1. jobcomp and squeue take that
+    # for a signal, and sacct for a code.
+    never_launched = never_ran and record.state == "FAILED" and record.exit_code in ("0:1", "1:0")
+    if never_launched or (lost_node and record.exit_code != "0:0"):
         return None, None
     code, _, signal = record.exit_code.partition(":")
     return (None, number) if (number := parse_count(signal)) else (parse_count(code), None)

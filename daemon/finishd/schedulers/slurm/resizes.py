@@ -17,8 +17,8 @@ class _Stretches(msgspec.Struct, frozen=True):
     gpu_s: int = 0
 
     def lead_to(self, stretch: Ending) -> bool:
-        """jobcomp keeps the submit time. sacct renews it, but gives each stretch its start."""
-        return stretch.started_at == self.until or stretch.submitted_at == self.submitted_at
+        """jobcomp keeps the submit time, and sacct puts the time of the resize there."""
+        return stretch.submitted_at in (self.submitted_at, self.until)
 
     def extended(self, stretch: Ending) -> "_Stretches":
         span_s = max(int((stretch.ended_at - self.until).total_seconds()), 0)
