@@ -19,7 +19,7 @@ class _Usage(NamedTuple):
     """What parts the user's name from the password in the value."""
     subcommand: str = ""
     position: int | None = None
-    """From which on the arguments are secret, not counting flags and the subcommand."""
+    """Which argument is the secret, not counting flags and the subcommand."""
     until: tuple[str, ...] = ()
     """The arguments with which another command begins."""
 
@@ -63,7 +63,8 @@ def arguments(text: str, lower: str) -> list[Span]:
     for program in _PROGRAM.finditer(lower):
         usage, start = _USAGES[program[1]], program.start()
         # Each kind of program reads a stretch of the text once, so that time is linear.
-        if start < read_to.get(usage, 0) or lower[start - 1 : start].isalnum():
+        before = lower[start - 1 : start]
+        if start < read_to.get(usage, 0) or before.isalnum() or before == ".":
             continue
         words = list(_words(text, program.end(1), usage, listed=bool(program["listed"])))
         read_to[usage] = words[-1][1] if words else 0
@@ -98,7 +99,9 @@ def _secrets(text: str, words: list[Span], usage: _Usage) -> Iterator[Span]:
             else:
                 is_value = not usage.joined_only
         elif usage.position is not None and not word.startswith("-") and "://" not in word:
-            if position == usage.position and not (position == 0 and PROSE.match(word)):
+            # "wandb login failed" is a sentence.
+            is_prose = position == 0 and PROSE.match(word) and text[start - 1] not in "\"'"
+            if position == usage.position and not is_prose:
                 yield _password(text, (start, end), usage)
             position += 1
 

@@ -58,7 +58,7 @@ _TOKEN = re.compile(
 )
 
 _LOGIN = re.compile(r"://(?P<user>[^\s/:\[]{0,200}+):(?P<rest>(?:(?!://)\S){1,500})@(?!sha256:)")
-_PORT = re.compile(r"\d{1,5}[/?#,;\"')]")
+_PORT = re.compile(r"(?:22|80|443|\d{4,5})[/?#,;\"')]")
 _HOST_AND_PATH = re.compile(r"@[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::\d+)?[/?,\"']")
 _WEB_SCHEMES = ("http", "https", "docker", "oras", "ssh", "git", "tcp")
 
@@ -90,6 +90,10 @@ _AFTER_PHRASE = tuple(
         ("cookie", r"\b(?:set-)?cookie[\"']?:[ \t]{0,4}[\"']?(?=[\w-]{1,60}=)([^\r\n\"']++)"),
         ("pass", r"\blogin \S{1,100}+\s{1,8}password (\S++)(?<!\.)"),
         ("pass", r"(?:with|encrypted|set) password '([^'\r\n]++)'"),
+        (
+            "-stdin",
+            r"\becho (?:-n )?[\"']?+(?!\$)(\S{1,500}?)[\"']? ?\|[^|\r\n]{1,200}--password-stdin",
+        ),
         ("identified", r"identified by [\"']([^\r\n]{1,200}?)[\"'](?![^\s;,\"])"),
         ("</", r"<(?:password|secret|token|api_?key)>([^<\r\n]{1,2000}+)</"),
         ("jdbc:", r"jdbc:oracle:\w{1,8}:\w{1,60}/(\S{1,200})@"),
@@ -115,7 +119,10 @@ _OF_A_TABLE = re.compile(
     r"(?:sort|primary|foreign|partition|cache|routing|public|pub|host|index|group|hash|object|s3"
     r"|lookup|join|id|input|output|text|label|data|metric|row|column|config|state|dict)[_.-]\Z"
 )
-_SETS = ("setenv ", " set ")
+_OF_A_CONNECTION = re.compile(r"(?:uid|user id|dsn|server|database)=")
+_SMALL_NUMBER = re.compile(r"\d{1,3}(?:\.\d+)?(?![^\s,;)])")
+_OF_A_SENTENCE = re.compile(r"(?:is|was|or|and|to|must|option|flag|argument|requires)\s")
+_SETS = ("setenv ", "configure set ", "config set ")
 _RANDOM = re.compile(
     r"""(?:\\?["'])?(?=[A-Za-z+-]{0,40}\d)(?=[\d+-]{0,40}[A-Za-z])"""
     r"""(?:[A-Za-z0-9+]{16}|[0-9a-f]{8}-[0-9a-f]{4}-)"""
@@ -216,6 +223,10 @@ def _assigns(text: str, lower: str, start: int, gap: re.Match[str]) -> bool:
 
 def _is_secret(text: str, before: str, name: re.Match[str], gap: re.Match[str]) -> bool:
     value = gap.end()
+    if gap["blank"] and _OF_A_SENTENCE.match(text, value):
+        return False
+    if name[0] in ("pass", "key") and _SMALL_NUMBER.match(text, value):
+        return False
     joined = before.endswith(("_", "-"))
     is_variable = joined and text[name.start() : name.end()].isupper()
     # "Invalid token: expired" is a sentence, where "password: hunter" is not.
@@ -226,7 +237,7 @@ def _is_secret(text: str, before: str, name: re.Match[str], gap: re.Match[str]) 
         case "pass":
             return joined or before.endswith(("ssh", "store", "key", "db"))
         case "pwd":
-            in_connection = before.endswith(";") and ("uid=" in before or "dsn=" in before)
+            in_connection = before.endswith(";") and bool(_OF_A_CONNECTION.search(before))
             return joined or in_connection or not (is_prose or _A_PATH.match(text, value))
         case "pw" | "pat" | "jwt" | "auth":
             alone = not before[-1:].isalnum()

@@ -50,6 +50,9 @@ KEY_LINE = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSj" + S
         f"sweep-ghp_{S}-2",
         f"wandb.login(key='{S}')",
         f"wandb_key={S}",
+        f"echo '{S}' | docker login -u bob --password-stdin",
+        f"Server=db;User ID=bob;Pwd=/{S};",
+        f"https://bob:12/{S}@example.org/a",
         f"--wandb-key {S}",
         f'{{"auth": "{S}=="}}',
         f"eos_token=a,password={S}",
@@ -99,6 +102,8 @@ def test_a_credential_is_masked(line):
         "expected amqp://user:password@host:port/vhost",
         "task-sk-finetune-llama-70b-run2",
         "forward pass: 12 ms, bypass=1, path=/a, author: Ann",
+        "please set WANDB_API_KEY environment variable; --password is deprecated",
+        "n_pass=2 RDZV_KEY=0 and a.zip with -P 4",
         "cat: /etc/passwd: Permission denied",
     ],
 )
