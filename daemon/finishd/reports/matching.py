@@ -150,15 +150,20 @@ def _by_gpu(
     That is the time between them, and one more of the collector's intervals at either end.
     """
     used, point = pl.col("utilization_pct"), pl.col("point")
+    follows = (pl.col("gpu").diff() == 0) & (pl.col("job") == pl.col("job").shift())
+    owned = owned.sort("gpu", maintain_order=True).with_columns(
+        gap=point.diff().clip(upper_bound=_LONGEST_GAP_S) * follows,
+        idle=(used < idle_threshold_pct).cast(pl.Float64),
+    )
     gpus = owned.group_by("job", "gpu").agg(
         count=pl.len(),
         mean=used.mean(),
         total=used.sum(),
         peak=used.max(),
-        idle_share=(used < idle_threshold_pct).mean(),
+        idle_share=pl.col("idle").mean(),
         first=point.min(),
         last=point.max(),
-        between=point.diff().clip(upper_bound=_LONGEST_GAP_S).sum(),
+        between=pl.col("gap").sum(),
     )
     intervals = samples.group_by("gpu").agg(interval=(point.max() - point.min()) / (pl.len() - 1))
     interval = pl.col("interval").fill_nan(0).replace(0, _LONGEST_GAP_S)
@@ -173,6 +178,7 @@ def _by_gpu(
             + pl.min_horizontal(before, reach)
             + pl.min_horizontal(after, reach)
         )
+        .drop("first", "last", "between", "origin", "from", "until", "interval")
     )
 
 
@@ -185,7 +191,8 @@ def _by_job(gpus: pl.DataFrame, jobs: pl.DataFrame, idle_threshold_pct: float) -
         held=pl.int_range(pl.len()).over("job") < pl.lit(jobs["alloc_gpus"]).gather(pl.col("job"))
     )
     own = gpus.group_by("job").agg(own=pl.col("count").sum())
-    judged = gpus.filter("held").group_by("job")
+    idle_s = pl.col("idle_share") * pl.col("covered_s")
+    judged = gpus.filter("held").with_columns(idle_s=idle_s).group_by("job")
     return judged.agg(
         samples=pl.col("count").sum(),
         avg_util_pct=pl.col("total").sum() / pl.col("count").sum(),
@@ -193,7 +200,7 @@ def _by_job(gpus: pl.DataFrame, jobs: pl.DataFrame, idle_threshold_pct: float) -
         idle_gpus=(pl.col("mean") < idle_threshold_pct).sum(),
         sampled_gpus=pl.len(),
         covered_s=pl.col("covered_s").mean(),
-        idle_s=(pl.col("idle_share") * pl.col("covered_s")).sum(),
+        idle_s=pl.col("idle_s").sum(),
     ).join(own, on="job")
 
 
