@@ -1,5 +1,6 @@
 """A figure that the input cannot support is unknown, with a note, and is never called waste."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from finishd import reports
 from finishd.model.decision import Result
 from finishd.model.ending import Scheduler
 from finishd.model.verdict import Cause
+from tests.support.commands import finishd
 from tests.support.demo_cluster import attempt, restarted, save, told
 from tests.support.exports import HEADER, at, export, job, report, report_json, samples, write
 
@@ -152,3 +154,10 @@ def test_a_cluster_that_lists_no_gpus_has_unknown_gpu_hours_beside_one_that_does
     assert [each["lost"]["gpu_hours"] for each in document["by_user"]] == [4, None]
     assert "lack lsf/demo" in document["notes"][0]
     assert '<td class="number">0</td>' not in Path("p.html").read_text()
+
+
+def test_a_resized_job_lost_the_hours_of_each_size():
+    log = INPUTS / "jobcomp-resized" / "x.log"
+    lost = json.loads(finishd("report", "failures", "--timezone", "UTC", str(log), "--json").stdout)
+    assert lost["lost"]["cpu_hours"] == 322.4
+    assert 80 <= lost["lost"]["gpu_hours"] <= 80.8

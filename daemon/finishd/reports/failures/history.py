@@ -94,6 +94,11 @@ class History:
             self._unjudged.add(ending.attempt_id)
         never_ran = ending.started_at is None and not ending.nodes and not ending.from_output
         elapsed_s = ending.elapsed_s or 0 if never_ran else ending.elapsed_s
+        cpu_hours, gpu_hours = _hours(ending.cpus, elapsed_s), _hours(ending.gpus, elapsed_s)
+        if ending.details.get("resized") and elapsed_s is not None:
+            # `cpus` and `gpus` are those of its last size alone.
+            cpu_hours = _hours(1, ending.details.get("cpu_s") or None)
+            gpu_hours = _hours(1, ending.details.get("gpu_s"))
         self._cases[ending.attempt_id] = Case(
             attempt_id=ending.attempt_id,
             cluster=cluster,
@@ -102,8 +107,8 @@ class History:
             queue=ending.queue,
             nodes=tuple(dict.fromkeys(ending.nodes)),
             ended_at=at,
-            cpu_hours=0 if elapsed_s == 0 else _hours(ending.cpus, elapsed_s),
-            gpu_hours=_hours(ending.gpus, elapsed_s),
+            cpu_hours=0 if elapsed_s == 0 else cpu_hours,
+            gpu_hours=gpu_hours,
             cause=None if ending.state is State.COMPLETED else Cause.UNKNOWN,
         )
         return True
