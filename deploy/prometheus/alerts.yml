@@ -58,6 +58,14 @@ groups:
           summary: "{{ $labels.source }} cannot be read"
           description: "Run finishd doctor as the daemon's account."
 
+      - alert: FinishdSourcePartlyRead
+        expr: finishd_source_partial == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Some files of {{ $labels.source }} cannot be read"
+          description: "finishd status names one. Only their owners' endings are missed."
+
       - alert: FinishdSourceBehind
         expr: finishd_source_unread_bytes > 10e6
         for: 15m

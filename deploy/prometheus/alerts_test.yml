@@ -38,6 +38,19 @@ tests:
               description: "finishd status has the reason and the remedy."
 
   - input_series:
+      - {series: 'finishd_source_partial{instance="bad", source="/home/**/*.log"}', values: 1x90}
+      - {series: 'finishd_source_partial{instance="good", source="/home/**/*.log"}', values: 1x50 0x40}
+    interval: 1m
+    alert_rule_test:
+      - alertname: FinishdSourcePartlyRead
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {instance: bad, source: "/home/**/*.log", severity: warning}
+            exp_annotations:
+              summary: "Some files of /home/**/*.log cannot be read"
+              description: "finishd status names one. Only their owners' endings are missed."
+
+  - input_series:
       - {series: 'finishd_stage_alive{instance="bad", stage="triage"}', values: 1x10 0x30}
       - {series: 'finishd_stage_alive{instance="good", stage="triage"}', values: 1x40}
     interval: 1m

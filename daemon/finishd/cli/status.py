@@ -77,10 +77,12 @@ def _show(found: Status, newest: list[SetAside], zone: tzinfo) -> None:
         for number, line in enumerate(lines):
             table.add_row("" if number else title, safe(line))
     console = make_console()
-    if found.healthy:
+    if found.healthy and not found.warnings:
         console.print(Text("All is well.", style="bold green"))
     for problem in found.problems:
         console.print(Text.assemble(("Problem: ", "bold red"), safe(problem)), soft_wrap=True)
+    for warning in found.warnings:
+        console.print(Text.assemble(("Warning: ", "bold yellow"), safe(warning)), soft_wrap=True)
     with console.capture() as captured:
         console.print(table)
     click.echo("\n" + "\n".join(line.rstrip() for line in captured.get().splitlines()))
@@ -99,7 +101,7 @@ def _source(source: SourcePulse) -> str:
     if source.files is not None and source.files != 1:
         said.append(f"{source.files:,} files")
     if source.problem:
-        said.append("cannot be read")
+        said.append("partly read" if source.partial else "cannot be read")
     elif source.unread_bytes is not None:
         said.append(f"{decimal(source.unread_bytes)} unread" if source.unread_bytes else "all read")
     if source.behind_s is not None:

@@ -19,8 +19,9 @@ from typing import TypeVar
 import msgspec
 
 from finishd.errors import InputError
-from finishd.model.ending import Ending, Scheduler
+from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
 from finishd.schedulers.authors import as_jobs_of, ordinary_author
+from finishd.schedulers.condor.reader import CondorReader
 from finishd.schedulers.namesakes import Traits, set_apart, traits_of
 from finishd.schedulers.readers import detect_scheduler, make_reader
 from finishd_parsers.framing import BOM
@@ -85,6 +86,12 @@ def read_endings(
             if on_unreadable is None:
                 raise
             on_unreadable(error)
+    # No later event will report an HTCondor run that was lost just before the logs end.
+    condor = CondorReader(cluster or DEFAULT_CLUSTER, zone)
+    for (scheduler, author), remembered in notes.items():
+        if scheduler is Scheduler.CONDOR:
+            lost = as_jobs_of(author, condor.finish(remembered))
+            yield from (ending for ending in lost if ending.attempt_id not in seen)
 
 
 def describe(name: str, record: Malformed) -> str:

@@ -47,7 +47,8 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
             Housekeeping(store, config),
         ]
         supervise(loops, config, reload_config, once)
-    problems = [state.problem for source in sources for state in source.states if state.problem]
+    states = (state for source in sources for state in source.states)
+    problems = [state.problem for state in states if state.problem and not state.partial]
     if once and problems:
         raise InputError("; ".join(problems) + "; check the path and its permissions")
 

@@ -52,12 +52,12 @@ class StoredNotes:
             )
 
 
-def forget_before(store: Store, prefix: str, cutoff: float) -> None:
+def forget_before(store: Store, prefix: str, cutoff: float, key_prefix: str = "") -> None:
     """Drop the notes last written before this time, in all scopes that start with `prefix`."""
     with store.transaction() as db:
         db.execute(
-            "DELETE FROM notes WHERE substr(scope, 1, ?) = ? AND updated_at < ?",
-            (len(prefix), prefix, cutoff),
+            "DELETE FROM notes WHERE substr(scope, 1, ?) = ? AND key GLOB ? AND updated_at < ?",
+            (len(prefix), prefix, f"{key_prefix}*", cutoff),
         )
 
 

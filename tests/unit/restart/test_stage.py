@@ -11,6 +11,7 @@ from finishd.model.ending import State
 from finishd.model.message import finished_message, verdict_message
 from finishd.model.restarts import Step
 from finishd.model.verdict import Cause
+from finishd.service.housekeeping import Housekeeping
 from finishd.service.restart import actor, loop
 from finishd.service.restart.loop import RestartLoop
 from finishd.store import brakes, messages, plans
@@ -274,7 +275,7 @@ def test_ten_thousand_failed_tasks_cost_a_handful_of_queries_and_meet_the_arrays
 
 def test_old_history_is_pruned(stand):
     stand.fail(ending())
-    stand.loop.prune(time.time() + 1)
+    Housekeeping(stand.store, replace(stand.config(), retention_days=1e-12)).step()
     counts = "SELECT (SELECT count(*) FROM plans), count(*) FROM past_attempts"
     assert stand.store.db.execute(counts).fetchone() == (0, 0)
 

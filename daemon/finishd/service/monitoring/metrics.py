@@ -128,8 +128,10 @@ def _of_sources(pulse: Pulse, holdings: Holdings | None) -> Iterator[Metric]:
     # A source that the settings name twice must not give two samples.
     sources = {(each.scheduler.value, each.source): each for each in pulse.sources}.items()
     labels = "scheduler", "source"
-    up = [(key, not each.problem) for key, each in sources]
+    up = [(key, each.partial or not each.problem) for key, each in sources]
     yield _gauge("source_up", "Whether the source can be read.", up, *labels)
+    partial = [(key, each.partial) for key, each in sources]
+    yield _gauge("source_partial", "Whether some of its files are left out.", partial, *labels)
     files = [(key, each.files) for key, each in sources if each.files is not None]
     yield _gauge("source_files", "Files that the source names.", files, *labels)
     unread = [(key, each.unread_bytes) for key, each in sources if each.unread_bytes is not None]

@@ -119,7 +119,10 @@ class Monitor:
         return list(filter(None, (it.inner if isinstance(it, Switch) else it for it in loops)))
 
     def _tell_systemd(self, current: Pulse) -> None:
-        headline = " ".join("; ".join(current.problems()).split())[:500] or "All is well"
+        headline = (
+            " ".join("; ".join(current.problems() + current.warnings()).split())[:500]
+            or "All is well"
+        )
         if headline != self._headline:
             self._headline = headline
             systemd.notify(f"STATUS={headline}")
@@ -153,6 +156,7 @@ def _sources(loop: Loop) -> Iterator[SourcePulse]:
             files=state.files,
             unread_bytes=state.unread_bytes if is_log else None,
             problem=_text(state.problem),
+            partial=state.partial,
         )
 
 

@@ -33,6 +33,8 @@ class SourcePulse(msgspec.Struct, frozen=True, kw_only=True):
     behind_s: int | None = None
     """For sacct: how long ago the period of its last answered query ended."""
     problem: str | None = None
+    partial: bool = False
+    """The problem concerns some files of a glob, as one user can cause, and the rest is read."""
 
 
 class BrokerPulse(msgspec.Struct, frozen=True, kw_only=True):
@@ -73,11 +75,14 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
             for each in self.brokers
             if each.state != "up"
         ]
-        found += [each.problem for each in self.sources if each.problem]
+        found += [each.problem for each in self.sources if each.problem and not each.partial]
         found += [each.problem for each in self.stages if each.problem]
         if self.reload_error:
             found.append(f"a reload was refused, and the old settings stay: {self.reload_error}")
         return list(dict.fromkeys(found))
+
+    def warnings(self) -> list[str]:
+        return [each.problem for each in self.sources if each.problem and each.partial]
 
 
 def write(folder: Path, pulse: Pulse) -> None:

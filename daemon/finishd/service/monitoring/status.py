@@ -41,6 +41,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
 
     healthy: bool
     problems: list[str]
+    warnings: list[str]
     daemon: Daemon
     pid: int | None
     started_at: datetime | None
@@ -93,6 +94,7 @@ def take_status(store: Store, config: Config) -> Status:
     return Status(
         healthy=not problems,
         problems=problems,
+        warnings=live.warnings() if live else [],
         daemon=daemon,
         pid=live.pid if live else None,
         started_at=live.started_at if live else None,
@@ -158,7 +160,7 @@ def _measure(store: Store, source: SourcePulse, workdir: Path) -> SourcePulse:
             Path(pattern.path).stat()
             logs = {pattern.path: list_archives(pattern.path)}
         else:
-            sweep = Sweep(pattern, rotated=True)
+            sweep = Sweep(pattern, rotated=True, infix=source.scheduler is not Scheduler.CONDOR)
             logs = {log: sweep.archives.get(log, []) for log in sweep.changed(0)}
         unread = sum(_unread_bytes(store, *each, named=pattern.named) for each in logs.items())
     except OSError as error:

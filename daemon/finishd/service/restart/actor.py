@@ -34,6 +34,7 @@ _MAX_TRIES = 100
 _TRIES_FOR_PROOF = 5
 """A rerun's own record can still settle what the scheduler's answer leaves open."""
 _SLOW_WRITE_S = 0.5
+_SWITCHED_OFF = Decline(Code.CAUSE_OFF, "Restarts were switched off while this one waited.")
 
 
 class _UnansweredError(SchedulerUnavailableError):
@@ -56,6 +57,10 @@ class Actor:
             self.start(plan)
         else:
             self._run(plan)
+
+    def call_off(self, plan: Plan) -> None:
+        """For a plan that is still waiting, when restarts are turned off."""
+        self._give_up(plan, DecisionKind.DECLINED, *_SWITCHED_OFF)
 
     def _run(self, plan: Plan) -> None:
         scheduler = plan.verdict.scheduler
@@ -170,7 +175,7 @@ class Actor:
         """A reload, a pause or a storm may have come since the plan was made."""
         policy, now = self._judge.policy, datetime.now(UTC)
         if policy.mode_for(plan.verdict.cause) is not Mode.ENFORCE:
-            return Decline(Code.CAUSE_OFF, "Restarts were switched off while this one waited.")
+            return _SWITCHED_OFF
         load = self._judge.load(plan.verdict, plan.live, now)
         overdue_s = now.timestamp() - plan.due_at
         brakes = Load(pause=load.pause, breaker=load.breaker)

@@ -23,14 +23,13 @@ from finishd.service.restart.actor import Actor, dependents_warning
 from finishd.service.restart.judge import Judge, make_decision
 from finishd.service.restart.outcomes import Outcomes
 from finishd.service.restart.schedulers import RETRY_S, Schedulers
-from finishd.store import messages, past_attempts, plans, work
+from finishd.store import messages, plans, work
 from finishd.store.database import Stage, Store
 from finishd.store.work import Work
 
 _BATCH = 2500
 _A_TRANSACTION = 250
 _LONGEST_STEP_S = 10
-_PRUNE_EVERY_S = 3600
 # A log can be ahead of its scheduler by a moment; an epilog can keep a job completing for minutes.
 _TRIES_WHILE = {Phase.RUNNING: 4, Phase.COMPLETING: 60}
 
@@ -45,7 +44,6 @@ class RestartLoop(Loop):
         super().__init__("restart", store.arrived[Stage.RESTART])
         self._store = store
         self._outcomes = Outcomes(store)
-        self._prune_at = 0.0
         self._deadline = 0.0
         self.reload(config)
 
@@ -78,27 +76,15 @@ class RestartLoop(Loop):
             for scheduler, cases in self._screen(batch).items():
                 self._ask(scheduler, cases)
         self._outcomes.poll(self._schedulers, self._config.restart.outcome_poll_s)
-        if time.monotonic() >= self._prune_at:
-            self.prune(time.time() - self._config.retention_days * 86400)
         if batch:
             return 0
         return 1 if self.idle() else 0.1
-
-    def prune(self, cutoff: float) -> None:
-        past_attempts.prune(self._store, cutoff)
-        plans.prune(self._store, cutoff)
-        self._prune_at = time.monotonic() + _PRUNE_EVERY_S
 
     def _resume_plans(self) -> None:
         now = time.time()
         if self._config.restart.mode is Mode.OFF:
             for plan in plans.at_step(self._store, Step.WAITING):
-                self._actor._give_up(
-                    plan,
-                    DecisionKind.DECLINED,
-                    Code.CAUSE_OFF,
-                    "Restarts were switched off while this one waited.",
-                )
+                self._actor.call_off(plan)
         # A retry that seems further off than it can be was dated before the clock was set back.
         acting = plans.at_step(self._store, Step.ACTING)
         due = [plan for plan in acting if not now < plan.due_at <= now + RETRY_S]

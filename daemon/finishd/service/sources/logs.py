@@ -4,7 +4,6 @@ import os
 import sqlite3
 import time
 from collections.abc import Generator, Iterable, Sequence
-from typing import NamedTuple
 
 import structlog
 
@@ -17,29 +16,15 @@ from finishd.follow.watch import Watcher
 from finishd.model.ending import Scheduler
 from finishd.schedulers.readers import make_reader
 from finishd.service.loop import Loop
-from finishd.service.sources.problems import Problems, cannot_read
+from finishd.service.sources.problems import Problems, SourceState, cannot_read, glob_state
 from finishd.service.sources.quiet import Quiet
-from finishd.service.sources.sink import MARKS, READER, StoreSink, path_text
+from finishd.service.sources.sink import StoreSink, path_text
 from finishd.service.sources.user_logs import UserLog, UserLogs
-from finishd.store import notes
 from finishd.store.database import Store
 
 log = structlog.get_logger()
 
 _MAX_OPEN = 16
-_FORGET_AFTER_S = 180 * 86400
-"""When to give up on a job that never ended, or on a log that has not come back."""
-
-
-class SourceState(NamedTuple):
-    """`problem` is None while the source can be read."""
-
-    source: str
-    files: int
-    unread_bytes: int
-    problem: str | None
-    partial: bool = False
-    """The problem concerns some of a glob's files or folders, and the others are being read."""
 
 
 class LogSource(Loop):
@@ -65,7 +50,7 @@ class LogSource(Loop):
         self._quiet = Quiet()
         self._problems = Problems(self._quiet)
         self._users: UserLogs | None = None
-        self._sweep_at = self._forget_at = 0.0
+        self._sweep_at = 0.0
         self._idle = False
         self.reload(config)
 
@@ -151,8 +136,6 @@ class LogSource(Loop):
             self._problems.note(sweep.pattern.text, sweep.pattern.problem, sweep.pattern.text)
         if self._users:
             self._users.look_again()
-        if time.monotonic() >= self._forget_at:
-            self._forget()
         self._sweep_at = time.monotonic() + self._interval_s
 
     def _start_passes(self) -> None:
@@ -216,27 +199,10 @@ class LogSource(Loop):
             named = self._logs.get(pattern.path)
             files, unread = (int(named.exists), named.unread_bytes) if named else (0, 0)
             return SourceState(source, files, unread, self._problems.of.get(pattern.path))
-        known = next(sweep.known for sweep in self._sweeps if sweep.pattern is pattern)
+        sweep = next(each for each in self._sweeps if each.pattern is pattern)
         logs: Iterable[FollowedLog | UserLog] = [
             *self._logs.values(),
             *(self._users.logs.values() if self._users else ()),
         ]
-        unread = sum(each.unread_bytes for each in logs if each.path in known)
-        failed = [why for path, why in self._problems.of.items() if path in known]
-        problem = next(iter(failed), self._problems.of.get(pattern.text))
-        if len(failed) > 1:
-            problem = f"{problem}, nor {len(failed) - 1:,} more"
-        partial = bool(problem) and not pattern.root_failed and len(failed) < max(len(known), 1)
-        if partial:
-            problem = f"{problem}; the rest of {source} is being read"
-        return SourceState(source, len(known), unread, problem, partial)
-
-    def _forget(self) -> None:
-        cutoff = time.time() - _FORGET_AFTER_S
-        notes.forget_before(self._store, READER, cutoff)
-        for scope in notes.scopes_before(self._store, MARKS, cutoff):
-            path = scope.removeprefix(MARKS)
-            ours = any(sweep.pattern.matches(path) for sweep in self._sweeps)
-            if ours and not os.path.lexists(path):
-                notes.StoredNotes(self._store, scope).forget_before(cutoff)
-        self._forget_at = time.monotonic() + 86400
+        unread = sum(each.unread_bytes for each in logs if each.path in sweep.known)
+        return glob_state(sweep, self._problems, unread)

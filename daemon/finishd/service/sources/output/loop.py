@@ -21,7 +21,6 @@ from finishd.model.ending import Ending
 from finishd.model.message import finished_message
 from finishd.service.loop import Loop
 from finishd.service.sources import overlap
-from finishd.service.sources.logs import SourceState
 from finishd.service.sources.output import reader
 from finishd.service.sources.output.endings import user_of
 from finishd.service.sources.output.file import POLL_S, OutputFile, Site
@@ -29,6 +28,7 @@ from finishd.service.sources.output.reader import Look, Seen, Setup
 from finishd.service.sources.output.track import Track, has_sound_time
 from finishd.service.sources.output.troubles import Troubles
 from finishd.service.sources.output.writers import Writers
+from finishd.service.sources.problems import SourceState, glob_state
 from finishd.service.sources.sink import path_text
 from finishd.store import messages
 from finishd.store.database import Store
@@ -37,8 +37,6 @@ from finishd.triage.rules import load_rules
 
 log = structlog.get_logger()
 
-TRACKS = "output"
-"""The scope of the notes that hold each file's track."""
 _TRACK = msgspec.json.Decoder(Track)
 _FILES_A_STEP = 500
 _RECORD_S = 5
@@ -55,7 +53,7 @@ class OutputSource(Loop):
         self.states: list[SourceState] = []
         self._store = store
         self._records_read = records_read
-        self._notes = StoredNotes(store, TRACKS)
+        self._notes = StoredNotes(store, "output")
         self._watcher = Watcher(self._file_at, threading.Event())
         self._pool = Pool(reader.__name__, Seen, _setup(config), config.triage, kept_ready=0)
         self._waiting: dict[str, None] = {}
@@ -112,6 +110,8 @@ class OutputSource(Loop):
         interval_s = self._config.sweep_interval_s
         self._watcher.arm([sweep.pattern for sweep in self._sweeps])
         changed = [path for sweep in self._sweeps for path in sweep.changed(interval_s)]
+        for pattern in (sweep.pattern for sweep in self._sweeps):
+            self._troubles.problems.note(pattern.text, pattern.problem, pattern.text)
         self._waiting |= dict.fromkeys([*changed, *self._watcher.take(), *self._troubles.rested()])
         users = (file.user for file in self._open.values() if file.user)
         self._writers.forget_all_but(users, time.monotonic() - POLL_S)
@@ -144,11 +144,11 @@ class OutputSource(Loop):
         if status and status.st_uid != file.track.uid:
             file.track.uid, file.user = status.st_uid, user_of(status.st_uid)
         if status and not has_sound_time(status):
-            self._troubles.note_time(path)
-        if reason := self._troubles.resting(path):
+            self._troubles.note_time(path, status.st_uid)
+        if self._troubles.resting(path):
             if file.wants_state:
                 self._reading[path] = False
-                self._on_reply(file, Seen(track=file.track, problem=reason))
+                self._on_reply(file, Seen(track=file.track, problem="its last read did not end"))
             return None
         news = status and (signature(status) != file.track.file or recently(status.st_mtime_ns))
         return file if news or file.wants_state or not self._is_settled(file) else None
@@ -177,7 +177,7 @@ class OutputSource(Loop):
             if isinstance(reply, Unanswered):
                 self._troubles.rest(path, self._config.triage.read_timeout_s)
                 reply = Seen(track=file.track, problem=reply.reason)
-            self._troubles.note_read(path, reply.problem)
+            self._troubles.note_read(path, reply.problem, file.track.uid)
             file.take(reply)
             read[path] = not reply.more
             if reply.more:
@@ -227,15 +227,7 @@ class OutputSource(Loop):
                 self._notes[path_text(file.path)] = msgspec.json.encode(file.track)
 
     def _describe(self) -> None:
-        self.states = [
-            SourceState(
-                path_text(sweep.pattern.text),
-                files=len(sweep.known),
-                unread_bytes=0,
-                problem=self._troubles.among(sweep.known) or sweep.pattern.problem,
-            )
-            for sweep in self._sweeps
-        ]
+        self.states = [glob_state(sweep, self._troubles.problems) for sweep in self._sweeps]
 
 
 def _setup(config: Config) -> Setup:

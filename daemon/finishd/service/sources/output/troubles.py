@@ -1,11 +1,13 @@
 """The output files that cannot be read or placed. Each is told once, and costs only its owner."""
 
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
 import structlog
 
 from finishd.model.ending import Ending
+from finishd.service.sources.problems import Problems
+from finishd.service.sources.quiet import Quiet
 from finishd.service.sources.sink import path_text
 
 log = structlog.get_logger()
@@ -16,30 +18,19 @@ _NAMED_A_LINE = 20
 
 class Troubles:
     def __init__(self) -> None:
-        self._unreadable: dict[str, str] = {}
+        self._quiet = Quiet()
+        self.problems = Problems(self._quiet, "output_unreadable")
         self._misdated: set[str] = set()
         self._rests_s: dict[str, float] = {}
         self._rests_until: dict[str, float] = {}
 
-    def among(self, paths: Container[str]) -> str | None:
-        said = (
-            f"cannot read {path_text(at)}: {why}"
-            for at, why in self._unreadable.items()
-            if at in paths
-        )
-        return next(said, None)
-
-    def note_read(self, path: str, problem: str | None) -> None:
+    def note_read(self, path: str, problem: str | None, uid: int | None = None) -> None:
+        self.problems.note(path, problem and f"cannot read {path}: {problem}", uid)
         if problem is None:
-            self._unreadable.pop(path, None)
             self._rests_s.pop(path, None)
-            return
-        if path not in self._unreadable:
-            log.warning("output_unreadable", file=path_text(path), error=problem)
-        self._unreadable[path] = problem
 
-    def note_time(self, path: str) -> None:
-        if path not in self._misdated:
+    def note_time(self, path: str, uid: int) -> None:
+        if path not in self._misdated and self._quiet.allows("output_misdated", uid):
             self._misdated.add(path)
             effect = "the time of its last change counts instead"
             log.warning("output_misdated", file=path_text(path), effect=effect)
@@ -61,9 +52,8 @@ class Troubles:
         rest_s = min(2 * self._rests_s.get(path, first_rest_s), _LONGEST_REST_S)
         self._rests_s[path], self._rests_until[path] = rest_s, time.monotonic() + rest_s
 
-    def resting(self, path: str) -> str | None:
-        """Why the file is being left alone, if it is."""
-        return self._unreadable.get(path) if path in self._rests_until else None
+    def resting(self, path: str) -> bool:
+        return path in self._rests_until
 
     def rested(self) -> list[str]:
         """The files whose rest has just ended."""
