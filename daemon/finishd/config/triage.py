@@ -14,9 +14,9 @@ class TriageConfig(Section, frozen=True, kw_only=True):
     in_daemon: bool = True
     """False leaves triage to `finishd worker`."""
     readers: Annotated[int, msgspec.Meta(ge=1, le=64)] = 3
-    """The most processes that read job logs at a time, slow or hung ones aside."""
+    """The most processes in which a stage reads users' files, slow or hung ones aside."""
     read_timeout_s: PositiveSeconds = 30
-    """The most time for reading one job's logs."""
+    """The most time for reading one job's logs, or the new part of a user's file."""
     max_log_bytes: PositiveCount = 1024**3
     """The most that is read of one log. A longer one is read from its end."""
     completing_wait_s: Seconds = 90

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 
 import msgspec
 import structlog
@@ -30,6 +31,16 @@ def _as_json(_logger: object, _method: str, event: EventDict) -> str:
     return escape_json(msgspec.json.encode(event, enc_hook=ascii)).decode()
 
 
+class _Logger(structlog.WriteLogger):
+    """Our own log may be on the disk that is full, and a lost line must not end a stage."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = critical = exception = msg
+
+
 def set_up_logs(level: str = "info") -> None:
     terminal = sys.stderr.isatty()
     render: Processor = structlog.dev.ConsoleRenderer(sort_keys=False) if terminal else _as_json
@@ -44,5 +55,5 @@ def set_up_logs(level: str = "info") -> None:
             render,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, level.upper())),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda: _Logger(sys.stderr),
     )

@@ -12,6 +12,7 @@ import structlog
 from finishd.broker.link import Link
 from finishd.config.settings import Config
 from finishd.model.ending import Scheduler
+from finishd.model.masking import mask_secrets
 from finishd.service import systemd
 from finishd.service.housekeeping import Housekeeping
 from finishd.service.loop import Loop
@@ -99,7 +100,9 @@ class Monitor:
                     alive=runner.alive(self.config.stall_s),
                     failures=runner.failures,
                     error=_text(runner.last_error) if runner.failures else None,
-                    problem=_text(runner.loop.health().problem or _refusals(runner.loop)),
+                    problem=_text(
+                        runner.loop.health().problem or getattr(runner.loop, "problem", None)
+                    ),
                 )
                 for runner in self._runners
             ),
@@ -139,10 +142,6 @@ class Monitor:
             self._unwritable = True
 
 
-def _refusals(loop: Loop) -> str | None:
-    return getattr(loop, "problem", None) if loop.name in ("publish", "worker") else None
-
-
 def _sources(loop: Loop) -> Iterator[SourcePulse]:
     if loop.name == "sacct":
         problem = _text(getattr(loop, "problem", None))
@@ -172,8 +171,8 @@ def _brokers(loop: Loop) -> Iterator[BrokerPulse]:
 
 
 def _text(text: str | None) -> str | None:
-    """A path in a message may hold bytes that JSON cannot."""
-    return text and text.encode(errors="backslashreplace").decode()
+    """An error may quote a secret, or a path with bytes that JSON cannot hold."""
+    return text and mask_secrets(text.encode(errors="backslashreplace").decode())
 
 
 def _workdir() -> str:
