@@ -49,7 +49,7 @@ def without_repeats(
     job = [each for each in ("Cluster", "JobID") if each in keys.columns]
     # A range of waiting tasks is out of date once its first task has a row of its own.
     first_task = pl.col("JobID").str.replace(_RANGE, "${1}${2}")
-    again = keys.select(first_task.is_duplicated()).to_series()
+    again = keys.select(first_task.hash().is_duplicated()).to_series()
     if not again.any():
         return frame
     times: list[str] = [each for each in ("Submit", "Start") if each in keys.columns]

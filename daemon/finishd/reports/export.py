@@ -53,10 +53,11 @@ def read_export(
     asked = {"line", "JobID", "State", *needs, *wants}
     shown = jobs.select(each for each in jobs.columns if each in asked)
     frame = job_values(shown, name, remarks, zone, raw_elapsed="ElapsedRaw" in layout.columns)
+    keys = jobs.select(each for each in jobs.columns if each in ("line", *attempts.KEY))
+    del job_parts, jobs, shown  # The text is most of the memory.
     if "MaxRSS" in wanted:
         sizes.append(step_sizes(lost_steps, name, remarks))
-        frame = with_peaks(frame, jobs, pl.concat(sizes))
-    keys = jobs.select(each for each in jobs.columns if each in ("line", *attempts.KEY))
+        frame = with_peaks(frame, keys, pl.concat(sizes))
     frame = frame.select(SCHEMA.names())
     if not (timed := frame["elapsed_s"].is_not_null()).all():
         frame, keys = frame.filter(timed), keys.filter(timed)
