@@ -11,18 +11,12 @@ import threading
 
 import pytest
 
-from finishd.config.load import load_config
-from finishd.model.message import finished_message
-from finishd.service.publish import make_publisher
-from finishd.store import messages
-from finishd.store.database import Stage, Store
 from tests.acceptance.operations.harness import NO_SCHEDULER, doctor, said, status_when
 from tests.acceptance.test_delivery import Site, append, job_ids
 from tests.support import labs
 from tests.support.commands import running
 from tests.support.labs import ROOT, wait_until
 from tests.support.rabbit import private_node
-from tests.unit.restart.builders import ending
 
 QUORUM = {"x-queue-type": "quorum"}
 CANCELLED = {"exit_code": 130, "exit_info": 14}
@@ -155,21 +149,17 @@ def test_with_least_rights_messages_outwait_a_deleted_queue_and_a_kill(broker, t
     assert broker.depth(stranger) == 50
 
 
-def test_the_publishing_stage_has_a_problem_until_a_full_queue_takes_all(rabbit, tmp_path):
-    exchange = rabbit.new_exchange()
+def test_status_is_not_content_until_a_full_queue_has_taken_all(rabbit, tmp_path):
+    site, state = Site(tmp_path, rabbit), ("--state-dir", tmp_path / "state")
     with rabbit.channel() as channel:
         limit = {"x-max-length": 1, "x-overflow": "reject-publish"}
-        channel.queue_declare(f"{exchange}.finished", durable=True, arguments=limit)
-    config = load_config(None, {"amqp.url": rabbit.url, "amqp.exchange": exchange})
-    with (
-        Store(tmp_path / "state", [Stage.PUBLISH]) as store,
-        contextlib.closing(make_publisher(store, config)) as loop,
-    ):
-        messages.add(store, [finished_message(ending(job_id)) for job_id in "12"])
-        assert "finished.lsf.failed" in wait_until(lambda: loop.step() and loop.problem)
-        with rabbit.consuming(f"{exchange}.finished"):
-            wait_until(lambda: loop.step() and loop.problem is None)
-        assert loop.idle()
+        channel.queue_declare(site.finished, durable=True, arguments=limit)
+    append(site.log, [1, 2])
+    with site.daemon() as daemon:
+        connected(daemon)
+        status_when(lambda it: "the broker refuses messages" in str(it["problems"]), *state)
+        with rabbit.consuming(site.finished):
+            status_when(lambda it: it["healthy"], *state)
 
 
 def outlives_requeues(broker, queue):

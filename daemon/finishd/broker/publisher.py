@@ -50,7 +50,7 @@ class Publisher(Link, Generic[Token]):
     """Call `start`, then `publish` and `settled` from one thread. The caller bounds the window.
 
     All I/O runs on the link's thread, which does nothing else, so heartbeats are never late.
-    `wake` is set whenever `settled` has something new.
+    `wake` is set whenever `settled` or `unchecked` has something new.
     """
 
     def __init__(self, amqp: AmqpConfig, topology: Topology, wake: threading.Event) -> None:
@@ -79,6 +79,11 @@ class Publisher(Link, Generic[Token]):
     def settled(self) -> list[tuple[Token, bool]]:
         """Answers since the last call: true if all our queues have the message, else false."""
         return [self._settled.popleft() for _ in range(len(self._settled))]
+
+    @property
+    def unchecked(self) -> int:
+        """How many messages are confirmed and not yet settled. They take no room in the window."""
+        return len(self._confirmed) + len(self._checking)
 
     def _interrupt(self) -> None:
         if connection := self._connection:
@@ -212,10 +217,10 @@ class Publisher(Link, Generic[Token]):
                     self._confirmed.append(message)
                 else:
                     self._settled.append((message.token, False))
-                    self._wake.set()
         if not self._unconfirmed:
             self._returned.clear()
         self._check()
+        self._wake.set()
         if unroutable and time.monotonic() - self._declared_at > _REDECLARE_INTERVAL_S:
             self._hang_up(OSError("a queue or binding is gone; declaring it again"))
 

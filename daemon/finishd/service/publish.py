@@ -113,8 +113,9 @@ class BrokerLoop(_PublishLoop):
         self.problem = refusal_problem(refused[0].routing_key) if refused else None
 
     def _fill_window(self) -> None:
-        room = self._window - len(self._in_flight) + len(self._answered)
-        if room <= 0 or len(self._answered) > self._window:
+        confirmed = len(self._answered) + self.link.unchecked
+        room = self._window - len(self._in_flight) + confirmed
+        if room <= 0 or confirmed > self._window:
             return
         batch: list[Work] = []
         if time.monotonic() >= self._retry_at:
