@@ -52,6 +52,8 @@ class Audit:
         self.ended_jobs, self.judged_jobs, self.restarted = set(), set(), Counter()
         self.counts = Counter()
         """By exchange and kind, without repeats."""
+        self.from_output = set()
+        """Jobs that are in no scheduler's log. They count only among the ended and the judged."""
         self.restarts = {}
         """The job of each attempt that was restarted."""
         self.outcomes = defaultdict(list)
@@ -114,7 +116,6 @@ class Audit:
             return
         job = int(message.data.job_id.partition(".")[0])
         attempt_id, _, kind = message.id.partition(".")
-        self.counts[method.exchange, kind] += 1
         if kind == "finished":
             self.ended_jobs.add(job)
         elif kind == "verdict":
@@ -125,7 +126,9 @@ class Audit:
         elif message.data.decision == "restarted":
             self.restarts[attempt_id] = message.data.job_id
             self.restarted[message.data.job_id] += 1
-        self.received[message.id] = message.gist
+        if job not in self.from_output:
+            self.counts[method.exchange, kind] += 1
+            self.received[message.id] = message.gist
 
 
 def due_messages(log):

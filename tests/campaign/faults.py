@@ -5,7 +5,7 @@ import string
 import time
 from functools import partial
 
-from tests.campaign import queues
+from tests.campaign import queues, users
 from tests.campaign.clock import DAYLIGHT_CHANGES
 from tests.campaign.logs import Log
 from tests.support import llm
@@ -43,7 +43,7 @@ def full_disk(world, rng):
     for process in site.processes:
         world.wait_until(process.ready, f"{process.name} to start")
     site.fail_for_a_restart()
-    with site.disk.full([site.daemon.pid]) as words:
+    with world.room_on_disk, site.disk.full([site.daemon.pid]) as words:
         refused = world.logs_again(("store_unavailable", words), [site.daemon])
         while not world.comes_true(refused, 0.5):
             site.end_jobs(site.logs[1], 300)
@@ -128,6 +128,29 @@ def rotate_in_mid_record(world, rng):
     _rotate(lambda log: log.rename_in_mid_record(meanwhile), world, rng)
 
 
+def nul_hole(world, rng):
+    """The bytes appear as soon as the reader has got there, or only once it has gone past."""
+    site = rng.choice(world.sites)
+    log = rng.choice(site.logs)
+    for process in site.processes:
+        process.holed.add(str(log.path))
+
+    def delivered(job_ids):
+        world.wait_until(lambda: world.audit.ended_jobs >= set(job_ids), f"{job_ids} of {log.path}")
+
+    with world.room_on_disk, log.lock:
+        for late in (False, True):
+            before = site.end_jobs(log, 5)
+            with log.with_hole() as hidden:
+                inside = site.end_jobs(log, 5)
+                log.flush()
+            behind = site.end_jobs(log, 5)
+            log.flush()
+            delivered(behind if late else before)
+            log.fill(hidden)
+            delivered(inside + behind)
+
+
 def _set_clock(world, moment, reached):
     world.clock.set(moment)
 
@@ -177,6 +200,11 @@ def lanes():
         "rotate_compress": (6, partial(_rotate, Log.compress)),
         "rotate_condor_header": (5, partial(_rotate, Log.rename, headed=True)),
         "rotate_in_mid_record": (5, rotate_in_mid_record),
+        "nul_hole": (3, nul_hole),
+        "hostile_logs": (1, users.hostile_logs),
+        "deep_folders": (1, users.deep_folders),
+        "hostile_output": (1, users.hostile_output),
+        "slow_rule": (1, users.slow_rule),
         "clock_forward": (3, partial(_jump, 1)),
         "clock_back": (3, partial(_jump, -1)),
         "daylight_time": (2, partial(_daylight, itertools.cycle(DAYLIGHT_CHANGES))),

@@ -1,5 +1,6 @@
 """A scheduler's log as it is written and rotated: in pieces, and with pauses between the steps."""
 
+import contextlib
 import gzip
 import os
 import shutil
@@ -30,6 +31,7 @@ class Log:
         """Oldest first, and the current one last."""
         self._clock, self._rng, self._dated = clock, rng, dated
         self._rest = b""
+        self._hidden = None
         self._sequence = 0
         self._begin()
 
@@ -44,6 +46,22 @@ class Log:
         cut = len(data) - (0 if whole else self._rng.randrange(len(records[-1])))
         self._append(self.path, self._rest + data[:cut])
         self._rest = data[cut:]
+
+    @contextlib.contextmanager
+    def with_hole(self):
+        """What is written inside reads as NULs, as on NFS. Yields a list of what would fill it."""
+        self.flush()
+        self._hidden = []
+        try:
+            yield self._hidden
+        finally:
+            self._hidden = None
+
+    def fill(self, hidden):
+        with self.path.open("r+b") as file:
+            for offset, data in hidden:
+                os.pwrite(file.fileno(), data, offset)
+        os.utime(self.path, (self._clock.now(),) * 2)
 
     def flush(self):
         self._append(self.path, self._rest)
@@ -119,6 +137,9 @@ class Log:
 
     def _append(self, path, data):
         with path.open("ab") as file:
+            if self._hidden is not None:
+                self._hidden.append((file.tell(), data))
+                data = bytes(len(data))
             file.write(data)
         os.utime(path, (self._clock.now(),) * 2)
 

@@ -6,6 +6,7 @@ import subprocess
 import threading
 from collections import Counter
 
+from tests.campaign.users import HOSTILE
 from tests.support.commands import FINISHD
 
 _NEVER = {
@@ -26,6 +27,8 @@ class Process:
         self.name, self.events, self.complaints = name, Counter(), []
         self._args, self._folder, self._clock = args, folder, clock
         self._pids, self._listeners = [], []
+        self.holed = set()
+        """The logs that have had a hole."""
         self._child = None
         self._ending = False
 
@@ -75,6 +78,14 @@ class Process:
         for pid in self._pids:
             self._clock.clean_up_after(pid)
 
+    def _excused(self, entry):
+        """A hostile user's files may be reported, and so may a hole that was really there."""
+        place = str(entry.get("file") or entry.get("problem"))
+        hole = entry["event"] == "gap_in_source" and "NUL" in entry["reason"]
+        # On a busy machine a sound read can miss the campaign's short limit. It is tried again.
+        slow = "reading it took more than" in place
+        return f"/{HOSTILE}/" in place or slow or (hole and place in self.holed)
+
     def _listen(self, child):
         with child.stderr, (self._folder / f"{self.name}.log").open("ab", buffering=0) as copy:
             for line in child.stderr:
@@ -86,5 +97,6 @@ class Process:
                     continue
                 self.events.update([event, (event, entry.get("error"))])
                 # A log may be missing for a moment in a rotation, but never unreadable.
-                if event in _NEVER or "cannot" in entry.get("problem", ""):
+                bad = event in _NEVER or "cannot" in entry.get("problem", "")
+                if bad and not self._excused(entry):
                     self.complaints.append(f"{self.name} logged {line.decode().strip()}")

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from datetime import UTC, datetime
+from pathlib import Path
 from types import SimpleNamespace
 
 from tests.campaign import formats
@@ -11,6 +12,7 @@ from tests.campaign.clock import ZONE
 from tests.campaign.disk import Disk
 from tests.campaign.logs import Log
 from tests.campaign.processes import Process
+from tests.campaign.users import SLOW_RULE
 from tests.support.fake_lsf import FakeLsf
 from tests.support.records import lsf_record
 
@@ -23,9 +25,10 @@ bin_dir = "{folder}/lsf"
 commands_per_s = 4
 [slurm]
 logs = ["{logs}/jobcomp{star}"]
+output = ["{folder}/homes/**/slurm-*.out"]
 bin_dir = "{nowhere}"
 [condor]
-logs = ["{logs}/EventLog{star}", "{logs}/*.userlog"]
+logs = ["{logs}/EventLog{star}", "{logs}/*.userlog", "{folder}/homes/**/*.log"]
 bin_dir = "{nowhere}"
 [amqp]
 url = "{amqp}"
@@ -33,6 +36,7 @@ exchange = "{name}"
 [triage]
 in_daemon = {in_daemon}
 read_timeout_s = 2
+rules_dir = "{folder}/rules"
 worker_prefetch = 500
 [llm]
 base_url = "{llm}"
@@ -55,19 +59,31 @@ class Site:
     def __init__(self, folder, world, rng, *, split):
         self.name, self.folder = folder.name, folder
         self._world, self._rng = world, rng
-        for each in (folder / "logs", folder / "pristine", folder / "jobs"):
+        for each in (folder / "logs", folder / "pristine", folder / "jobs", folder / "rules"):
             each.mkdir(parents=True)
         self.disk = Disk(folder / "state")
         world.stack.callback(self.disk.close)
+        self.homes = Disk(folder / "homes")
+        world.stack.callback(self.homes.close)
+        (folder / "homes/alice").mkdir()
+        (folder / "rules/slow.toml").write_text(SLOW_RULE)
         self.lsf = FakeLsf(folder / "lsf", ZONE)
         self.logs = [
-            Log(folder / "logs" / name, folder / "pristine" / name, record, world.clock, rng, **how)
+            Log(
+                folder / name,
+                folder / "pristine" / Path(name).name,
+                record,
+                world.clock,
+                rng,
+                **how,
+            )
             for name, record, how in (
-                ("lsb.acct", formats.lsf, {}),
-                ("jobcomp", formats.jobcomp, {"dated": True}),
-                ("EventLog", formats.condor_text, {"headed": True}),
-                ("json.userlog", formats.condor_json, {}),
-                ("xml.userlog", formats.condor_xml, {}),
+                ("logs/lsb.acct", formats.lsf, {}),
+                ("logs/jobcomp", formats.jobcomp, {"dated": True}),
+                ("logs/EventLog", formats.condor_text, {"headed": True}),
+                ("logs/json.userlog", formats.condor_json, {}),
+                ("logs/xml.userlog", formats.condor_xml, {}),
+                ("homes/alice/job.log", formats.condor_text, {}),
             )
         ]
         self._reruns, self._rerunning = set(), threading.Lock()
@@ -109,6 +125,19 @@ class Site:
             records = [log.record(job, end, code) for job, code in zip(job_ids, codes, strict=True)]
             self._failures += filter(None, codes)
             log.write(job_ids, records)
+        return job_ids
+
+    def time_out_in_output(self):
+        """A Slurm job of which only its output tells: its id and that file."""
+        job_id = next(self._world.job_ids)
+        now = self._world.clock.now()
+        at = datetime.fromtimestamp(now, ZONE).isoformat()[:19]
+        self._world.audit.from_output.add(job_id)
+        path = self.homes.folder / f"alice/slurm-{job_id}.out"
+        said = f"*** JOB {job_id} ON gpu01 CANCELLED AT {at} DUE TO TIME LIMIT ***"
+        path.write_text(f"slurmstepd: error: {said}\n")
+        os.utime(path, (now, now))
+        return job_id, path
 
     def new_job(self, output):
         """An LSF job that has printed this: its id and its output file."""

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import threading
 import time
 
 from tests.campaign.audit import Audit
@@ -26,6 +27,8 @@ class World:
         self.failure = None
         """Set it, and every wait ends."""
         self.expired = 0
+        self.room_on_disk = threading.Lock()
+        """For a fault that holds a log while it waits for deliveries, and for the full disk."""
         self.job_ids = itertools.count(1)
         self._deadline = time.monotonic() + limit_s
         self.clock = Clock(folder / "clock")
