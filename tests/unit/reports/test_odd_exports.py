@@ -8,7 +8,7 @@ import pytest
 
 from finishd import reports
 from finishd.reports import source
-from tests.support.exports import at, export, job, report, report_json, write
+from tests.support.exports import at, export, job, report, report_json, samples, write
 
 INPUTS = Path(__file__).with_name("inputs")
 
@@ -147,3 +147,11 @@ def test_odd_letters_are_read_in_a_short_file_and_late_in_a_long_one(monkeypatch
     for name in odd if not before else odd[:1]:
         text = export(*map(job, range(before)), job(before, JobName=name))
         assert names(text.encode(encoding))[-1] == name
+
+
+@pytest.mark.parametrize("form", [["--json"], ["--out", "-"], []])
+def test_a_token_in_a_jobs_name_is_masked_in_every_form(form):
+    write("jobs.txt", export(job(1, JobName="tune hf_abcdefghijklmnopqrstuvwxyz0123")))
+    write("gpus.csv", samples(("10:00", "n01", 0, 1), ("10:30", "n01", 0, 1)))
+    said = report("gpu-waste", "--input", "jobs.txt", "--gpu-log", "gpus.csv", *form).stdout
+    assert "tune [masked]" in said

@@ -11,7 +11,17 @@ from finishd.model.ending import Scheduler
 from finishd.model.verdict import Cause
 from tests.support.commands import finishd
 from tests.support.demo_cluster import attempt, restarted, save, told
-from tests.support.exports import HEADER, at, export, job, report, report_json, samples, write
+from tests.support.exports import (
+    HEADER,
+    at,
+    csv_rows,
+    export,
+    job,
+    report,
+    report_json,
+    samples,
+    write,
+)
 
 INPUTS = Path(__file__).with_name("inputs")
 
@@ -161,3 +171,12 @@ def test_a_resized_job_lost_the_hours_of_each_size():
     lost = json.loads(finishd("report", "failures", "--timezone", "UTC", str(log), "--json").stdout)
     assert lost["lost"]["cpu_hours"] == 322.4
     assert 80 <= lost["lost"]["gpu_hours"] <= 80.8
+
+
+@pytest.mark.parametrize(
+    ("case", "column", "hours"),
+    [("condor-gpus-average", "gpu_hours", 20), ("condor-lost-node-024", "cpu_hours", 40)],
+)
+def test_htcondors_lost_hours_are_counted(case, column, hours):
+    report("failures", "--timezone", "UTC", INPUTS / case / "x.log", "--out", "lost.csv")
+    assert float(csv_rows("lost.csv")[0][column]) == hours

@@ -9,7 +9,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -20,6 +20,8 @@ import msgspec
 from finishd.cli.display import printable
 from finishd.config.zone import find_zone
 from finishd.errors import FinishdError
+from finishd.model.escaping import escape_json
+from finishd.model.masking import mask_secrets, masked
 from finishd.reports.remarks import Progress, Remarks, counted, no_progress
 
 if TYPE_CHECKING:
@@ -30,6 +32,7 @@ PICTURES = (".png", ".svg")
 
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 _FORMULA = r"^(\s*[=+@＝＋＠－-]|[\t\r])"  # noqa: RUF001
+_PLAIN_CELL = r"^(?:[0-9A-Za-z_.-]{0,18}|[0-9:T+_.-]+)$"
 _PROGRESS_AFTER_S = 0.5
 _NAMED_ON_SCREEN = 10
 
@@ -122,10 +125,8 @@ def _aside(label: str, text: str) -> None:
 
 def json_text(document: Mapping[str, Any], remarks: Remarks) -> str:
     said = {"notes": remarks.notes, "unread_count": remarks.unread_count, "unread": remarks.unread}
-    text = msgspec.json.encode({**document, **said})
-    # JSON leaves these control characters as they are, and a terminal would obey them.
-    lines = msgspec.json.format(text).decode()
-    return re.sub("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda c: f"\\u{ord(c[0]):04x}", lines)
+    text = msgspec.json.encode(masked(msgspec.to_builtins({**document, **said})))
+    return escape_json(msgspec.json.format(text)).decode()
 
 
 def print_json(text: str) -> None:
@@ -155,9 +156,9 @@ def write_text(path: Path, text: str) -> None:
 
 def write_rows(path: Path, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """A small CSV file, in which unknown values are empty."""
-    text = io.StringIO()
+    text, safe = io.StringIO(), _guard_for(path)
     csv.writer(text).writerows(
-        [re.sub(_FORMULA, r"'\1", cell) if isinstance(cell, str) else cell for cell in row]
+        [re.sub(_FORMULA, r"'\1", safe(cell)) if isinstance(cell, str) else cell for cell in row]
         for row in (header, *rows)
     )
     write_text(path, text.getvalue())
@@ -167,9 +168,19 @@ def write_frame(path: Path, frame: "pl.DataFrame") -> None:
     """A CSV file of any size, in which unknown values are `N/A`."""
     import polars as pl
 
+    safe = _guard_for(path)
+    for column in frame.select(pl.col(pl.String)).iter_columns():
+        # Most cells are ids, states and figures, and there may be millions.
+        words = column.filter(~column.str.contains(_PLAIN_CELL)).unique()
+        if changed := {old: new for old in words if (new := safe(old)) != old}:
+            frame = frame.with_columns(column.replace(changed))
     with writing(path) as file:
         guarded = frame.with_columns(pl.col(pl.String).str.replace(_FORMULA, "'${1}"))
         guarded.write_csv(file, null_value="N/A")
+
+
+def _guard_for(path: Path) -> Callable[[str], str]:
+    return printable if to_stdout(path) and sys.stdout.isatty() else mask_secrets
 
 
 def is_json(path: Path) -> bool:

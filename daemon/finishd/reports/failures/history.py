@@ -68,6 +68,7 @@ class History:
         self._since, self._until = since, until
         self._cases: dict[str, Case] = {}
         self._evicted: dict[tuple[str, str, datetime | None], str] = {}
+        self._uncounted: dict[tuple[str, str, datetime | None], list[Ending]] = {}
         self._superseded: set[str] = set()
         self._from_output: set[str] = set()
         self._unjudged: set[str] = set()
@@ -111,7 +112,19 @@ class History:
             gpu_hours=gpu_hours,
             cause=None if ending.state is State.COMPLETED else Cause.UNKNOWN,
         )
+        self._count_lost_runs(cluster, ending)
         return True
+
+    def _count_lost_runs(self, cluster: str, ending: Ending) -> None:
+        """Older HTCondor logs no CPUs or GPUs for a lost run, but does for the job's next."""
+        job = cluster, ending.job_id, ending.submitted_at
+        if ending.cpus is not None:
+            for lost in self._uncounted.pop(job, ()):
+                case = self._cases[lost.attempt_id]
+                case.cpu_hours = _hours(ending.cpus, lost.elapsed_s)
+                case.gpu_hours = _hours(ending.gpus, lost.elapsed_s)
+        elif ending.details.get("lost_by"):
+            self._uncounted.setdefault(job, []).append(ending)
 
     def add_verdict(self, verdict: JobVerdict) -> None:
         if not self.add_ending(verdict.ending):
