@@ -6,12 +6,13 @@ from msgspec.structs import replace
 from finishd.config.schedulers import SlurmConfig
 from finishd.config.settings import Config
 from finishd.model.message import FinishedMessage
+from finishd.schedulers.facts import fact_of
 from finishd.schedulers.files import read_endings
 from finishd.schedulers.slurm.control import SlurmControl
 from finishd.service.sources.sacct import SacctSource
 from finishd.store import messages
 from finishd.store.database import Store
-from finishd.triage.facts.combine import combine, fact_of
+from finishd.triage.combine import combine
 from finishd.triage.reading import Reading
 from tests.acceptance.restart.harness import GATE, cancel, submit
 from tests.support import labs

@@ -10,9 +10,9 @@ import msgspec
 from finishd.model.verdict import Cause
 from finishd.reports.remarks import Remarks
 from finishd.schedulers.condor.endings import condor_ending
+from finishd.schedulers.condor.facts import condor_fact
 from finishd.schedulers.condor.history import Job, Run
 from finishd.schedulers.files import open_log
-from finishd.triage.facts.condor import condor_fact
 from finishd_parsers.condor.event import Code, Event, parse_event_time
 from finishd_parsers.condor.log import parse_events
 from finishd_parsers.times import to_utc

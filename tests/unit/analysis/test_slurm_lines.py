@@ -6,7 +6,8 @@ from importlib.resources import files
 import pytest
 
 from finishd.model.ending import Scheduler
-from finishd.triage.facts.combine import combine, fact_of
+from finishd.schedulers.facts import fact_of
+from finishd.triage.combine import combine
 from finishd.triage.reading import Reading
 from tests.support.joblogs import ECC, verdict_of
 from tests.unit.restart.builders import ending

@@ -5,7 +5,8 @@ import pytest
 from finishd.model.ending import State
 from finishd.model.live import LiveJob, Phase
 from finishd.model.verdict import Cause, DecidedBy, Evidence, Progress, Verdict
-from finishd.triage.facts import combine, fact_of, needs_model
+from finishd.schedulers.facts import fact_of
+from finishd.triage.combine import combine, needs_model
 from finishd.triage.reading import GUESS, Reading
 from tests.unit.verdicts.endings import ending
 

@@ -27,13 +27,15 @@ from finishd.config.settings import Config
 from finishd.files.pool import Pool, Task, Unanswered
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Ending, Scheduler
+from finishd.model.fact import Fact
 from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
+from finishd.schedulers.facts import fact_of
 from finishd.service.loop import Health
 from finishd.service.triage.locate import Located, Locator, request_for_output
 from finishd.service.triage.reach import Reach
 from finishd.service.triage.wire import Request, Setup
 from finishd.store.database import FILE_NAME
-from finishd.triage.facts import Fact, combine, fact_of, needs_model
+from finishd.triage.combine import combine, needs_model
 from finishd.triage.llm import Judgement, Model, with_judgement
 from finishd.triage.llm.endpoint import KEY_FILES, find_endpoint
 from finishd.triage.reading import Reading

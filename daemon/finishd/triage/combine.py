@@ -7,15 +7,10 @@ import re
 from msgspec.structs import replace
 
 from finishd.model.ending import Ending, Scheduler, State
-from finishd.model.live import LiveJob
+from finishd.model.fact import READ_THE_LOG, STATES, Fact
 from finishd.model.verdict import Action, Cause, DecidedBy, Verdict
-from finishd.triage.facts.condor import condor_fact
-from finishd.triage.facts.fact import READ_THE_LOG, STATES, Fact
-from finishd.triage.facts.lsf import lsf_fact
-from finishd.triage.facts.slurm import slurm_fact
 from finishd.triage.reading import GUESS, Reading
 
-_FACTS = {Scheduler.SLURM: slurm_fact, Scheduler.LSF: lsf_fact, Scheduler.CONDOR: condor_fact}
 _OF_A_NODE = (Cause.NODE_FAILURE, Cause.GPU_HARDWARE)
 # What a log shows of the scheduler's own doing, which is no news beside the record.
 _NO_FAULT = frozenset(
@@ -24,13 +19,6 @@ _NO_FAULT = frozenset(
         *(Cause.TIME_LIMIT, Cause.PREEMPTED, Cause.REQUEUED),
     }
 )
-
-
-def fact_of(ending: Ending, live: LiveJob | None = None) -> Fact:
-    """What the record says. `live` is the job as the scheduler has it now, if that is known."""
-    if not ending.from_output:
-        return _FACTS[ending.scheduler](ending, live)
-    return Fact(Cause.UNKNOWN, "The job's output shows that it ended.", READ_THE_LOG, firm=False)
 
 
 def needs_model(ending: Ending, fact: Fact, reading: Reading) -> bool:

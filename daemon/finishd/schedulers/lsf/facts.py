@@ -1,9 +1,9 @@
 """What an LSF record decides, mostly by its TERM_ reason."""
 
 from finishd.model.ending import Ending, State
+from finishd.model.fact import ASK_ADMIN, STATES, Fact, exit_fact, never_started
 from finishd.model.live import LiveJob
 from finishd.model.verdict import Cause
-from finishd.triage.facts.fact import ASK_ADMIN, STATES, Fact, exit_fact, never_started
 
 # In other words than their state's.
 _SUMMARIES = {

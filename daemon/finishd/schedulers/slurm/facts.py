@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from finishd.model.ending import Ending, State
+from finishd.model.fact import READ_THE_LOG, STATES, Fact, exit_fact, never_started
 from finishd.model.live import LiveJob
 from finishd.model.verdict import Cause
-from finishd.triage.facts.fact import READ_THE_LOG, STATES, Fact, exit_fact, never_started
 from finishd_parsers.units import parse_count
 
 # Not signals: Slurm puts the low bits of its own error numbers in a signal's place.

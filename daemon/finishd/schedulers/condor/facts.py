@@ -6,10 +6,10 @@ import re
 from msgspec.structs import replace
 
 from finishd.model.ending import Ending, State
+from finishd.model.fact import READ_THE_LOG, RUN_AGAIN, STATES, Fact, exit_fact
 from finishd.model.live import LiveJob, Phase
 from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Cause
-from finishd.triage.facts.fact import READ_THE_LOG, RUN_AGAIN, STATES, Fact, exit_fact
 
 _BY_PERSON = (1, 15, 16)
 _OUT_OF_RESOURCES = 34
