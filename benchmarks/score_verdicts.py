@@ -15,7 +15,7 @@ from finishd.config.llm import LlmConfig
 from finishd.config.settings import Config
 from finishd.errors import FinishdError, InputError
 from finishd.model.verdict import Action, Cause, Verdict
-from finishd.triage.analyzer import Analyzer
+from finishd.triage.files import Analyzer
 
 
 class Label(msgspec.Struct, frozen=True):

@@ -12,7 +12,7 @@ import tomllib
 import pytest
 
 from finishd.config.load import load_config
-from finishd.triage.rules import load_rules
+from finishd.triage.rules.load import load_rules
 from tests.support import config_reference, exports, joblogs
 from tests.support.commands import finishd, running
 from tests.support.labs import ROOT, open_folder, wait_until

@@ -4,7 +4,7 @@ import functools
 import io
 
 from finishd.triage.analysis import Attempt, Log, Scanner, analyze
-from finishd.triage.rules import load_rules
+from finishd.triage.rules.load import load_rules
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"

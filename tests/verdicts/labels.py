@@ -7,7 +7,7 @@ import msgspec
 
 from finishd.model.verdict import Action, Cause
 from finishd.triage.analysis import Attempt, Log, Scanner, analyze
-from finishd.triage.rules import load_rules
+from finishd.triage.rules.load import load_rules
 
 FOLDER = Path(__file__).parent
 LABELS = FOLDER / "labels.jsonl"

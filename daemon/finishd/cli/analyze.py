@@ -14,7 +14,7 @@ from finishd.cli.rules import rules_dir_option
 from finishd.config.load import load_config
 from finishd.errors import InputError
 from finishd.triage.analysis import Analysis, Limits
-from finishd.triage.analyzer import LLM_OPTIONS, Analyzer
+from finishd.triage.files import LLM_OPTIONS, Analyzer
 from finishd.triage.nvrx import results_of
 
 

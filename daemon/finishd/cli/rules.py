@@ -9,10 +9,10 @@ from finishd.cli.display import echo_json, printable
 from finishd.cli.options import config_option, json_option
 from finishd.config.load import load_config
 from finishd.errors import FinishdError
-from finishd.triage.backtracking import OutOfTimeError, time_limit
-from finishd.triage.rule_checks import problems, rules_matching, slowness, winning_rule
-from finishd.triage.rules import LIBRARY, Role, Rule, load_rules
-from finishd.triage.scanner import Scanner
+from finishd.triage.rules.backtracking import OutOfTimeError, time_limit
+from finishd.triage.rules.load import LIBRARY, Role, Rule, load_rules
+from finishd.triage.rules.samples import problems, rules_matching, slowness, winning_rule
+from finishd.triage.scan.scanner import Scanner
 
 _PATIENCE_S = 4
 

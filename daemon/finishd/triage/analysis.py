@@ -14,13 +14,13 @@ import msgspec
 from msgspec.structs import replace
 
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Progress, Verdict
-from finishd.triage.cues import Cue
-from finishd.triage.cycles import Division, is_nvrx_chatter
-from finishd.triage.judge import Cycle, judge
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Scanner
-from finishd.triage.source import Limits, Log, Source
-from finishd.triage.timeline import Record
+from finishd.triage.rules.load import Role
+from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.scanner import Scanner
+from finishd.triage.scan.source import Limits, Log, Source
+from finishd.triage.timeline.builder import Record
+from finishd.triage.timeline.cycles import Division, is_nvrx_chatter
+from finishd.triage.verdict.build import Cycle, judge
 from finishd_parsers.joblog.cycles import cycle_in_name
 
 __all__ = ["Analysis", "Attempt", "Cycle", "Limits", "Log", "Scanner", "analyze"]

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from finishd.triage.analysis import Log, analyze
-from finishd.triage.signs import find_signs
+from finishd.triage.timeline.live import find_signs
 from tests.support.joblogs import (
     BUG,
     DONE,

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from finishd.errors import InputError
 from finishd.triage.analysis import Limits, Log, Scanner, analyze
-from finishd.triage.rules import load_rules
-from finishd.triage.text import BLOCK_BYTES
+from finishd.triage.rules.load import load_rules
+from finishd.triage.scan.chunks import BLOCK_BYTES
 from tests.support.joblogs import (
     BUG,
     DONE,

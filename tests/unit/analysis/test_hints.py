@@ -5,7 +5,7 @@ import io
 import pytest
 
 from finishd.triage.analysis import Log, Scanner, analyze
-from finishd.triage.rules import load_rules
+from finishd.triage.rules.load import load_rules
 from tests.support.joblogs import (
     BUG,
     WATCHDOG,

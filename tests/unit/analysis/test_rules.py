@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finishd.errors import ConfigError
-from finishd.triage.cues import Cue
-from finishd.triage.literals import required_literals
-from finishd.triage.rule_checks import problems, winning_rule
-from finishd.triage.rules import load_rules
-from finishd.triage.scanner import Scanner
+from finishd.triage.rules.load import load_rules
+from finishd.triage.rules.samples import problems, winning_rule
+from finishd.triage.scan.literals import required_literals
+from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.scanner import Scanner
 from tests.support import labs
 from tests.support.joblogs import ECC, cancel, scanner
 

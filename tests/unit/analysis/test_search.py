@@ -2,11 +2,11 @@
 
 import pytest
 
-from finishd.triage import search
-from finishd.triage.literals import required_literals
-from finishd.triage.rules import load_rules
-from finishd.triage.scanner import Scanner
-from finishd.triage.text import Chunk
+from finishd.triage.rules.load import load_rules
+from finishd.triage.scan import search
+from finishd.triage.scan.chunks import Chunk
+from finishd.triage.scan.literals import required_literals
+from finishd.triage.scan.scanner import Scanner
 from tests.support.joblogs import BUG, ECC, WATCHDOG, marker, text, verdict_of
 
 

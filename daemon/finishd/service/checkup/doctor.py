@@ -16,7 +16,7 @@ from finishd.service import daemon
 from finishd.service.checkup import host, schedulers, services, site
 from finishd.service.checkup.finding import Finding, error, ok, warning
 from finishd.service.checkup.job_logs import check_job_logs
-from finishd.triage.rules import load_rules
+from finishd.triage.rules.load import load_rules
 
 
 def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[Finding]:

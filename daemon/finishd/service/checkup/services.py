@@ -17,8 +17,8 @@ from finishd.errors import ConfigError
 from finishd.service.checkup.finding import Finding, error, ok, warning
 from finishd.service.publish import topology_of
 from finishd.store import census
+from finishd.triage.llm.answer import Failure
 from finishd.triage.llm.endpoint import find_endpoint
-from finishd.triage.llm.judgement import Failure
 
 _NOT_FOUND, _OTHER_ARGUMENTS = 404, 406
 _MANY_MESSAGES = 100_000

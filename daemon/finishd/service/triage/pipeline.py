@@ -39,7 +39,7 @@ from finishd.triage.combine import combine, needs_model
 from finishd.triage.llm import Judgement, Model, with_judgement
 from finishd.triage.llm.endpoint import KEY_FILES, find_endpoint
 from finishd.triage.reading import Reading
-from finishd.triage.rules import load_rules
+from finishd.triage.rules.load import load_rules
 
 log = structlog.get_logger()
 

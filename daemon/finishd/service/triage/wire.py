@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from finishd.triage.rules import Rule
+from finishd.triage.rules.load import Rule
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):

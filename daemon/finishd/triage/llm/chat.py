@@ -13,8 +13,8 @@ import msgspec
 import openai
 
 from finishd.config.llm import LlmConfig
+from finishd.triage.llm.answer import Failure
 from finishd.triage.llm.endpoint import Endpoint
-from finishd.triage.llm.judgement import Failure
 from finishd.triage.llm.prompt import RESPONSE_FORMAT
 
 _RETRIES = 2

@@ -9,7 +9,7 @@ import msgspec
 
 from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Cause, Evidence
-from finishd.triage.llm.judgement import Answer, CannotTell, Failure, Judgement
+from finishd.triage.llm.answer import Answer, CannotTell, Failure, Judgement
 
 _LINE_CHARS = 500
 _SHORTEST_QUOTE = 8

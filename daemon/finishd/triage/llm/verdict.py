@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from finishd.model.verdict import Action, DecidedBy, Verdict
-from finishd.triage.llm.judgement import Answer, Failure, Judgement
+from finishd.triage.llm.answer import Answer, Failure, Judgement
 from finishd.triage.llm.prompt import MEANINGS
 
 _ADVICE = {

@@ -16,7 +16,7 @@ from finishd.service.sources.output.endings import ending_in_output
 from finishd.service.sources.output.reader import Seen
 from finishd.service.sources.output.track import Stretch, Track
 from finishd.service.sources.sink import path_text
-from finishd.triage.signs import SignKind
+from finishd.triage.timeline.live import SignKind
 
 POLL_S = 10
 _EAGER_POLL_S = 0.9

@@ -33,7 +33,7 @@ from finishd.service.sources.sink import path_text
 from finishd.store import messages
 from finishd.store.database import Store
 from finishd.store.notes import StoredNotes
-from finishd.triage.rules import load_rules
+from finishd.triage.rules.load import load_rules
 
 log = structlog.get_logger()
 

@@ -16,8 +16,8 @@ from finishd.service.sources.output.track import Stretch, Track
 from finishd.service.sources.sink import path_text
 from finishd.service.triage.access import as_its_owner
 from finishd.triage.analysis import Limits, Log, analyze
-from finishd.triage.rules import Rule
-from finishd.triage.scanner import Scanner
+from finishd.triage.rules.load import Rule
+from finishd.triage.scan.scanner import Scanner
 
 _TAIL_BYTES = 2**21
 

@@ -13,8 +13,8 @@ from finishd.follow.mark import SAMPLE_BYTES, Mark, continues, mark_at
 from finishd.follow.opened import OpenLog, Signature, signature
 from finishd.model.ending import State
 from finishd.model.verdict import Cause
-from finishd.triage.scanner import Scanner
-from finishd.triage.signs import Sign, SignKind, find_signs
+from finishd.triage.scan.scanner import Scanner
+from finishd.triage.timeline.live import Sign, SignKind, find_signs
 from finishd_parsers.times import parse_time
 
 _BLOCK_BYTES = 2**20

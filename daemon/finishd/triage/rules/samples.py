@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from finishd.triage.backtracking import LIMIT_S, LINE_CHARS, slow_line
-from finishd.triage.hints import hint_of
-from finishd.triage.rules import SITE_PRIORITY, Role, Rule, pattern_problem
-from finishd.triage.scanner import Scanner
-from finishd.triage.text import Chunk
+from finishd.triage.cause.fallback import hint_of
+from finishd.triage.rules.backtracking import LIMIT_S, LINE_CHARS, slow_line
+from finishd.triage.rules.load import SITE_PRIORITY, Role, Rule, pattern_problem
+from finishd.triage.scan.chunks import Chunk
+from finishd.triage.scan.scanner import Scanner
 
 
 def problems(rule: Rule, scanner: Scanner) -> Iterator[str]:

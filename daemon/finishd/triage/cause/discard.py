@@ -1,11 +1,11 @@
 """Which evidence still stood when the log ended."""
 
 from finishd.model.verdict import Cause
-from finishd.triage import kinds
-from finishd.triage.precedence import FAR_LINES, NEAR_LINES
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit
-from finishd.triage.tone import EXCEPTION, Tone
+from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES
+from finishd.triage.rules.load import Role
+from finishd.triage.scan import kinds
+from finishd.triage.scan.scanner import Hit
+from finishd.triage.scan.traits import EXCEPTION, Tone
 
 # One step may still be printed after a fatal error: by another rank, or by a bar as it closes.
 SURVIVED_STEPS = 2

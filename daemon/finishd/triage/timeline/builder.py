@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from finishd.model.verdict import Action, Cause, Evidence, Progress
-from finishd.triage.cues import EXITS, Cue
-from finishd.triage.kinds import is_bug, is_probe
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit, Line
-from finishd.triage.speakers import speaker_of
-from finishd.triage.steps import Span, Steps
-from finishd.triage.tone import EXCEPTION, Tone
+from finishd.triage.rules.load import Role
+from finishd.triage.scan.kinds import is_bug, is_probe
+from finishd.triage.scan.markers import EXITS, Cue
+from finishd.triage.scan.prefixes import speaker_of
+from finishd.triage.scan.scanner import Hit, Line
+from finishd.triage.scan.traits import EXCEPTION, Tone
+from finishd.triage.timeline.progress import Span, Steps
 from finishd_parsers.joblog.iterations import parse_saved_checkpoint, saved_the_current_step
 
 _HITS_PER_RULE = 16

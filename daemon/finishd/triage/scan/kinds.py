@@ -3,9 +3,9 @@
 import re
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit
-from finishd.triage.tone import EXCEPTION, Tone
+from finishd.triage.rules.load import Role
+from finishd.triage.scan.scanner import Hit
+from finishd.triage.scan.traits import EXCEPTION, Tone
 
 ERRORS = (Role.CAUSE, Role.GENERAL)
 DEEP = frozenset(

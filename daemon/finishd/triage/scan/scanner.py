@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from finishd.model.verdict import Cause
-from finishd.triage.cues import DIVIDERS, Cue
-from finishd.triage.rules import Role, Rule, named_in
-from finishd.triage.search import Matcher, Search
-from finishd.triage.text import Chunk
-from finishd.triage.tone import Tone, is_quoted, tone_of
+from finishd.triage.rules.load import Role, Rule, named_in
+from finishd.triage.scan.chunks import Chunk
+from finishd.triage.scan.markers import DIVIDERS, Cue
+from finishd.triage.scan.search import Matcher, Search
+from finishd.triage.scan.traits import Tone, is_quoted, tone_of
 
 # Of a flood of one rule's lines in one chunk and cycle, only the first and the last say anything.
 _FIRST, _LAST = 40, 6

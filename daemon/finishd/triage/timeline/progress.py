@@ -12,7 +12,7 @@ from typing import NamedTuple
 import hyperscan
 
 from finishd.model.verdict import Progress
-from finishd.triage.text import Chunk
+from finishd.triage.scan.chunks import Chunk
 from finishd_parsers.joblog.iterations import Iteration, parse_iteration
 
 _RECENT = 100

@@ -4,21 +4,21 @@ import functools
 from dataclasses import dataclass, field, replace
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage import kinds
-from finishd.triage.kinds import CONTAGIOUS, DEEP, ERRORS
-from finishd.triage.precedence import FAR_LINES, NEAR_LINES, supersedes
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit
-from finishd.triage.survival import (
+from finishd.triage.cause.discard import (
     MANY_STEPS,
     NO_KILL_BRINGS,
     SURVIVED_STEPS,
     was_outlived,
     without_headers,
 )
-from finishd.triage.symptoms import against_symptoms, best_symptom
-from finishd.triage.timeline import Record
-from finishd.triage.tone import Tone
+from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES, supersedes
+from finishd.triage.cause.symptoms import against_symptoms, best_symptom
+from finishd.triage.rules.load import Role
+from finishd.triage.scan import kinds
+from finishd.triage.scan.kinds import CONTAGIOUS, DEEP, ERRORS
+from finishd.triage.scan.scanner import Hit
+from finishd.triage.scan.traits import Tone
+from finishd.triage.timeline.builder import Record
 
 _ENDINGS = (
     Cause.PREEMPTED,

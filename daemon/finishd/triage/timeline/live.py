@@ -6,13 +6,13 @@ from enum import StrEnum
 import msgspec
 
 from finishd.model.verdict import Cause
-from finishd.triage.cues import Cue
-from finishd.triage.cycles import is_nvrx_chatter
-from finishd.triage.kinds import DEEP, is_fatal, is_header
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Line, Scanner
-from finishd.triage.text import Chunk
-from finishd.triage.tone import Tone
+from finishd.triage.rules.load import Role
+from finishd.triage.scan.chunks import Chunk
+from finishd.triage.scan.kinds import DEEP, is_fatal, is_header
+from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.scanner import Line, Scanner
+from finishd.triage.scan.traits import Tone
+from finishd.triage.timeline.cycles import is_nvrx_chatter
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 
 

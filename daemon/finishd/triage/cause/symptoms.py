@@ -1,12 +1,12 @@
 """What symptoms say when no specific cause was found."""
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage import kinds
-from finishd.triage.kinds import DEEP
-from finishd.triage.precedence import NEAR_LINES, continues
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit
-from finishd.triage.tone import Tone
+from finishd.triage.cause.precedence import NEAR_LINES, continues
+from finishd.triage.rules.load import Role
+from finishd.triage.scan import kinds
+from finishd.triage.scan.kinds import DEEP
+from finishd.triage.scan.scanner import Hit
+from finishd.triage.scan.traits import Tone
 
 
 def against_symptoms(error: Hit | None, live: list[Hit]) -> Hit | None:

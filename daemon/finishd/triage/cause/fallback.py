@@ -9,14 +9,21 @@ import re
 from collections.abc import Iterator
 
 from finishd.model.verdict import Action, Cause, Evidence
-from finishd.triage import kinds
-from finishd.triage.cycles import is_nvrx_chatter
-from finishd.triage.ranking import Finding
-from finishd.triage.rules import Role, Rule, named_in
-from finishd.triage.scanner import Hit, Line, Scanner
-from finishd.triage.search import Matcher
-from finishd.triage.timeline import Record
-from finishd.triage.tone import EXCEPTION, Tone, complaint_in, is_quoted, tone_of, without_prefix
+from finishd.triage.cause.choose import Finding
+from finishd.triage.rules.load import Role, Rule, named_in
+from finishd.triage.scan import kinds
+from finishd.triage.scan.scanner import Hit, Line, Scanner
+from finishd.triage.scan.search import Matcher
+from finishd.triage.scan.traits import (
+    EXCEPTION,
+    Tone,
+    complaint_in,
+    is_quoted,
+    tone_of,
+    without_prefix,
+)
+from finishd.triage.timeline.builder import Record
+from finishd.triage.timeline.cycles import is_nvrx_chatter
 
 _CALM_LINES = 15
 """After so many lines of ordinary output, the job has outlived a complaint."""

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 from finishd.config.llm import LlmConfig
 from finishd.model.verdict import Evidence
 from finishd.triage.llm import prompt
+from finishd.triage.llm.answer import Answer, CannotTell, Failure, Judgement
 from finishd.triage.llm.endpoint import find_endpoint
-from finishd.triage.llm.judgement import Answer, CannotTell, Failure, Judgement
 
 if TYPE_CHECKING:
     from finishd.triage.llm.chat import Chat

@@ -10,7 +10,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 import hyperscan
 
-from finishd.triage.literals import required_literals
+from finishd.triage.scan.literals import required_literals
 
 # Python can search this much for thousands of literals in the time that compiling them takes.
 _BYTES_BEFORE_COMPILING = 32 * 1024

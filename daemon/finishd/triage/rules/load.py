@@ -36,8 +36,8 @@ import tomli
 
 from finishd.errors import ConfigError
 from finishd.model.verdict import Cause
-from finishd.triage.literals import required_literals
-from finishd.triage.tone import Tone, tone_of
+from finishd.triage.scan.literals import required_literals
+from finishd.triage.scan.traits import Tone, tone_of
 
 LIBRARY = Path(__file__).with_name("library")
 SITE_PRIORITY = 10

@@ -4,11 +4,11 @@ The earlier is the cause, unless one of the reasons here says otherwise.
 """
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage import kinds
-from finishd.triage.kinds import CONTAGIOUS, DEEP
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit
-from finishd.triage.speakers import speaker_of
+from finishd.triage.rules.load import Role
+from finishd.triage.scan import kinds
+from finishd.triage.scan.kinds import CONTAGIOUS, DEEP
+from finishd.triage.scan.prefixes import speaker_of
+from finishd.triage.scan.scanner import Hit
 
 NEAR_LINES = 40
 FAR_LINES = 300

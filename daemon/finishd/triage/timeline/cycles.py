@@ -6,13 +6,13 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Generic, TypeVar
 
-from finishd.triage.cues import Cue
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit, Line
-from finishd.triage.steps import Span
-from finishd.triage.text import Chunk
-from finishd.triage.timeline import Record, Timeline
-from finishd.triage.tone import is_uncaught
+from finishd.triage.rules.load import Role
+from finishd.triage.scan.chunks import Chunk
+from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.scanner import Hit, Line
+from finishd.triage.scan.traits import is_uncaught
+from finishd.triage.timeline.builder import Record, Timeline
+from finishd.triage.timeline.progress import Span
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 
 MAX_CYCLES = 1000

@@ -14,7 +14,7 @@ from finishd.config.settings import Config
 from finishd.errors import ConfigError, InputError
 from finishd.triage.analysis import Analysis, Cycle, Limits, Log, Scanner, analyze
 from finishd.triage.nvrx import Results, results_of
-from finishd.triage.rules import load_rules
+from finishd.triage.rules.load import load_rules
 
 if TYPE_CHECKING:
     from finishd.triage.llm import Model

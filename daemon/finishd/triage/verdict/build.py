@@ -6,14 +6,15 @@ import msgspec
 
 from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Verdict
-from finishd.triage import blame, fingerprint
-from finishd.triage.hints import best_hint
-from finishd.triage.ranking import Finding, find_root
+from finishd.triage.cause.choose import Finding, find_root
+from finishd.triage.cause.fallback import best_hint
 from finishd.triage.reading import GUESS
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit, Scanner
-from finishd.triage.timeline import Record
-from finishd.triage.tone import Tone, failure_in, is_quoted, tone_of
+from finishd.triage.rules.load import Role
+from finishd.triage.scan.scanner import Hit, Scanner
+from finishd.triage.scan.traits import Tone, failure_in, is_quoted, tone_of
+from finishd.triage.timeline.builder import Record
+from finishd.triage.verdict import fingerprint
+from finishd.triage.verdict import suspects as blame
 
 _EVIDENCE_LINES = 4
 _EVIDENCE_CHARS = 400

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from finishd.model.verdict import Cause
-from finishd.triage.cues import Cue
-from finishd.triage.ranking import Finding
-from finishd.triage.rules import Role
-from finishd.triage.scanner import Hit
-from finishd.triage.speakers import speaker_of
-from finishd.triage.timeline import Exit
+from finishd.triage.cause.choose import Finding
+from finishd.triage.rules.load import Role
+from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.prefixes import speaker_of
+from finishd.triage.scan.scanner import Hit
+from finishd.triage.timeline.builder import Exit
 from finishd_parsers.hostlist import expand_hostlist
 
 _FAULTS_OF_NODES = (Cause.GPU_HARDWARE, Cause.NETWORK, Cause.NODE_FAILURE, Cause.FILESYSTEM)

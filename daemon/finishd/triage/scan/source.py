@@ -11,7 +11,7 @@ from typing import BinaryIO
 import msgspec
 
 from finishd.errors import InputError
-from finishd.triage.text import BLOCK_BYTES, GZIP_MAGIC, Chunk, chunks, count_lines, inflate
+from finishd.triage.scan.chunks import BLOCK_BYTES, GZIP_MAGIC, Chunk, chunks, count_lines, inflate
 from finishd_parsers.records import MAX_EXPANSION, expands_too_far
 
 # A job that repeats one short line does shrink a thousandfold, so more is allowed than elsewhere.

@@ -1,0 +1,1 @@
+"""Step 3: from a timeline to its root cause."""

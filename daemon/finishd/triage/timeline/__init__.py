@@ -1,0 +1,1 @@
+"""Step 2: from matched lines to one timeline for each cycle."""

@@ -1,0 +1,1 @@
+"""Step 4: from a root cause to a verdict."""
