@@ -3,14 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from finishd.triage.files import NVRxLogAnalyzer
+    from finishd.nvrx import NVRxLogAnalyzer
 
 __all__ = ["NVRxLogAnalyzer"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "NVRxLogAnalyzer":
-        from finishd.triage.files import NVRxLogAnalyzer
+        from finishd.nvrx import NVRxLogAnalyzer
 
         return NVRxLogAnalyzer
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -13,9 +13,9 @@ from finishd.cli.options import config_option
 from finishd.cli.rules import rules_dir_option
 from finishd.config.load import load_config
 from finishd.errors import InputError
+from finishd.nvrx import LLM_OPTIONS, results_of
 from finishd.triage.analysis import Analysis, Limits
-from finishd.triage.files import LLM_OPTIONS, Analyzer
-from finishd.triage.nvrx import results_of
+from finishd.triage.files import Analyzer
 
 
 @click.command(short_help="Say why a job ended, and whether it should run again.")

@@ -4,8 +4,8 @@ import pytest
 
 import finishd
 from finishd.errors import ConfigError
+from finishd.nvrx import results_of
 from finishd.triage.analysis import Limits
-from finishd.triage.nvrx import results_of
 from tests.support.joblogs import (
     BUG,
     DONE,

@@ -1,11 +1,20 @@
 """An analysis in the words and fields of NVRx's log analyzer."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import msgspec
 
+from finishd.config.load import did_you_mean, load_config
+from finishd.config.settings import Config
+from finishd.errors import ConfigError
 from finishd.model.verdict import Action, Cause, Verdict
 from finishd.triage.analysis import Analysis, Cycle
+from finishd.triage.files import Analyzer
+
+LLM_OPTIONS = ("model", "base_url", "temperature", "top_p", "max_tokens")
+_OTHER_OPTIONS = ("log_path", "exclude_nvrx_logs", "is_per_cycle", "emit_stdout")
 
 _DECISIONS = {Action.STOP: "STOP - DONT RESTART IMMEDIATE", Action.RESTART: "RESTART IMMEDIATE"}
 _ISSUES = {
@@ -100,3 +109,41 @@ def _primary_issue(cycle: Cycle) -> str:
     if verdict.cause is Cause.TIME_LIMIT and cycle.reason:
         return f"{issue}, Reason: {' '.join(cycle.reason.split())}"
     return issue
+
+
+class NVRxLogAnalyzer:
+    """Stands in for the class of that name in nvidia-resiliency-ext.
+
+    `args` has the names of the command's options: log_path, model, base_url, temperature, top_p,
+    max_tokens, exclude_nvrx_logs, is_per_cycle and emit_stdout.
+    """
+
+    def __init__(self, args: Mapping[str, Any] | None = None) -> None:
+        self._args = _options(args)
+        self._analyzer: tuple[Config, Analyzer] | None = None
+
+    def run_sync(self, args: Mapping[str, Any] | None = None) -> tuple[Results, str]:
+        """The results, and the state `STOP` or `CONTINUE`. `args` holds for this run only."""
+        options = self._args | _options(args)
+        if "log_path" not in options:
+            raise ConfigError("log_path is missing: give it to NVRxLogAnalyzer or to run_sync")
+        config = load_config(None, {f"llm.{name}": options.get(name) for name in LLM_OPTIONS})
+        if self._analyzer is None or self._analyzer[0] != config:
+            self._analyzer = (config, Analyzer(config))
+        analysis = self._analyzer[1].analyze_file(
+            os.fsdecode(options["log_path"]),
+            one_cycle=bool(options.get("is_per_cycle", False)),
+            exclude_nvrx=bool(options.get("exclude_nvrx_logs", True)),
+        )
+        results = results_of(analysis)
+        return results, "STOP" if results.recommendation.action == "STOP" else "CONTINUE"
+
+
+def _options(args: Mapping[str, Any] | None) -> dict[str, Any]:
+    """NVRx's callers pass keys for its other modules too, so only a near miss is an error."""
+    given = dict(args if isinstance(args, Mapping) else vars(args) if args else {})
+    known = (*LLM_OPTIONS, *_OTHER_OPTIONS)
+    for name in given.keys() - set(known):
+        if (spelling := str(name).lower().replace("-", "_")) in known:
+            raise ConfigError(f"unknown option {name}{did_you_mean(spelling, known)}")
+    return {name: given[name] for name in known if given.get(name) is not None}
