@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from finishd.service.sources.output.endings import job_id_of
+from finishd.schedulers.slurm.output import job_id_of
 from tests.support.commands import finishd, json_lines, running
 from tests.support.labs import USER, open_folder, wait_until
 from tests.support.records import slurm_record

@@ -91,7 +91,7 @@ def test_a_usage_error_does_not_quote_a_password():
 
 def test_our_own_log_masks_and_escapes_every_value():
     code = (
-        "import structlog, sys; from finishd.service.logs import set_up_logs; set_up_logs();"
+        "import structlog, sys; from finishd.service.logging import set_up_logs; set_up_logs();"
         "t = sys.argv[1]; structlog.get_logger().error('x', a=t, b=[t], c=ValueError(t))"
     )
     done = subprocess.run(

@@ -9,8 +9,8 @@ from finishd.config.schedulers import SlurmConfig
 from finishd.config.settings import Config
 from finishd.model.message import finished_message
 from finishd.schedulers.files import read_endings
-from finishd.service.sources import sacct as sacct_source
-from finishd.service.sources.sacct import SacctSource
+from finishd.stages.ingest import sacct as sacct_source
+from finishd.stages.ingest.sacct import SacctSource
 from finishd.store import messages
 from finishd.store.database import Store
 from tests.support import labs

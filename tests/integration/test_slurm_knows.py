@@ -9,7 +9,7 @@ from finishd.model.message import FinishedMessage
 from finishd.schedulers.facts import fact_of
 from finishd.schedulers.files import read_endings
 from finishd.schedulers.slurm.control import SlurmControl
-from finishd.service.sources.sacct import SacctSource
+from finishd.stages.ingest.sacct import SacctSource
 from finishd.store import messages
 from finishd.store.database import Store
 from finishd.triage.combine import combine

@@ -24,7 +24,7 @@ def hanging(path):
 def is_reader(pid):
     """False also for one that has died and was not yet reaped."""
     try:
-        return b"finishd.service.triage.reader" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        return b"finishd.stages.triage.child" in Path(f"/proc/{pid}/cmdline").read_bytes()
     except OSError:
         return False
 

@@ -32,7 +32,7 @@ def doctor(
     Run it as the daemon's account. It touches no job and publishes nothing; a model is asked one
     question. The exit status is 1 if there is an error, and 0 if there are only warnings.
     """
-    from finishd.service.checkup.doctor import examine
+    from finishd.checkup.doctor import examine
 
     counts: Counter[str] = Counter()
     for finding in examine(config_path, {"state_dir": state_dir, "amqp.url": amqp_url}, role):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import click
 
+from finishd.checkup.discover import Found, discover
+from finishd.checkup.starter import starter_config
 from finishd.cli.display import printable
 from finishd.config.load import SYSTEM_CONFIG
 from finishd.errors import InputError
-from finishd.service.checkup.discover import Found, discover
-from finishd.service.checkup.starter import starter_config
 
 _SERVICE_STATE = "/var/lib/finishd"
 

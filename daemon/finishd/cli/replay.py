@@ -40,9 +40,9 @@ def replay(
     exist. With --json each line holds the ending, verdict and decision of an attempt that did
     not complete cleanly.
     """
+    from finishd.replay import Replay
     from finishd.schedulers.files import describe, read_endings
-    from finishd.service.logs import set_up_logs
-    from finishd.service.restart.replay import Replay
+    from finishd.service.logging import set_up_logs
 
     def on_malformed(name: str, record: Malformed) -> None:
         complain(describe(name, record))

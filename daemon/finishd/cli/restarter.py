@@ -32,7 +32,7 @@ def restarter(
     Use it to keep the right to restart jobs on another host or account than the daemon, which
     then runs with --restart off. It needs the scheduler's commands and a state folder of its own.
     """
-    from finishd.service.restart.restarter import run_restarter
+    from finishd.service.restarter import run_restarter
 
     flags = {
         "state_dir": state_dir,

@@ -59,7 +59,7 @@ def run(
     output.
     """
     from finishd.service.daemon import run_daemon
-    from finishd.service.publish import Show
+    from finishd.stages.publish import Show
 
     flags = {
         "lsf.logs": lsf,
@@ -82,6 +82,6 @@ def run(
 
 def _show_json(bodies: Sequence[bytes]) -> None:
     """Escaped in a pipe too, since a pipe often ends on a terminal."""
-    from finishd.service.publish import show_json_lines
+    from finishd.stages.publish import show_json_lines
 
     show_json_lines([escape_json(body) for body in bodies])

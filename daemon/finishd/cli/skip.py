@@ -10,7 +10,7 @@ from finishd.cli.options import config_option, state_dir_option
 from finishd.config.load import load_config
 from finishd.follow.pattern import Pattern
 from finishd.follow.pygtail import read_position
-from finishd.service.sources.skip import skip_to
+from finishd.stages.ingest.skip import skip_to
 
 
 @click.command("import-offset")

@@ -25,7 +25,7 @@ from finishd.model.message import (
     VerdictMessage,
 )
 from finishd.model.verdict import Action
-from finishd.service.logs import set_up_logs
+from finishd.service.logging import set_up_logs
 from finishd.service.monitoring import feeds
 from finishd.service.monitoring.status import reading
 

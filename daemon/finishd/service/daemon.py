@@ -10,13 +10,13 @@ from finishd.errors import ConfigError, InputError
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
 from finishd.model.restarts import Step
-from finishd.service.housekeeping import Housekeeping
-from finishd.service.loop import Loop
 from finishd.service.process import Settings
-from finishd.service.publish import Show, make_publisher
-from finishd.service.sources.logs import LogSource
 from finishd.service.supervisor import supervise
 from finishd.service.switch import Switch
+from finishd.stages.housekeeping import Housekeeping
+from finishd.stages.ingest.records import LogSource
+from finishd.stages.publish import Show, make_publisher
+from finishd.stages.stage import Loop
 from finishd.store import plans, work
 from finishd.store.database import Stage, Store
 from finishd.store.lock import exclusive
@@ -75,7 +75,7 @@ def check_sources(config: Config) -> None:
 
 def check_rules_and_model(config: Config) -> None:
     if config.triage.in_daemon or config.slurm.output:
-        from finishd.service.triage.pipeline import check_triage
+        from finishd.stages.triage.pipeline import check_triage
 
         check_triage(config)
 
@@ -97,24 +97,24 @@ def _runs(store: Store, stage: Stage, config: Config) -> bool:
 
 # A stage that is turned off is not even imported.
 def _output(store: Store, records: list[LogSource], config: Config) -> Loop:
-    from finishd.service.sources.output.loop import OutputSource
+    from finishd.stages.ingest.output.stage import OutputSource
 
     return OutputSource(store, config, lambda: all(each.idle() for each in records))
 
 
 def _sacct(store: Store, config: Config) -> Loop:
-    from finishd.service.sources.sacct import SacctSource
+    from finishd.stages.ingest.sacct import SacctSource
 
     return SacctSource(store, config)
 
 
 def _triage(store: Store, config: Config) -> Loop:
-    from finishd.service.triage.loop import TriageLoop
+    from finishd.stages.triage.stage import TriageLoop
 
     return TriageLoop(store, config)
 
 
 def _restart(store: Store, config: Config) -> Loop:
-    from finishd.service.restart.loop import RestartLoop
+    from finishd.stages.restart.stage import RestartLoop
 
     return RestartLoop(store, config)

@@ -6,7 +6,7 @@ import structlog
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
-from finishd.service.logs import set_up_logs
+from finishd.service.logging import set_up_logs
 
 log = structlog.get_logger()
 

@@ -8,7 +8,7 @@ import structlog
 
 from finishd.config.settings import Config
 from finishd.errors import StateError
-from finishd.service.loop import Loop
+from finishd.stages.stage import Loop
 from finishd.store.database import is_damage
 
 log = structlog.get_logger()

@@ -12,9 +12,9 @@ import structlog
 from finishd.config.settings import Config
 from finishd.errors import FinishdError
 from finishd.service import systemd
-from finishd.service.loop import Loop
 from finishd.service.monitoring.monitor import Monitor
 from finishd.service.runner import Runner
+from finishd.stages.stage import Loop
 from finishd.store.database import damage_error, is_damage
 
 log = structlog.get_logger()

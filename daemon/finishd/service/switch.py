@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from finishd.config.settings import Config
-from finishd.service.loop import Health, Loop
+from finishd.stages.stage import Health, Loop
 
 
 class Switch(Loop):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from finishd.checkup import host, schedulers
 from finishd.config.load import load_config
-from finishd.service.checkup import host, schedulers
 from tests.acceptance.operations.harness import NO_SCHEDULER, closed_port, doctor, said
 from tests.support import labs
 from tests.support.commands import finishd, json_lines

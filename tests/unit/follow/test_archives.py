@@ -8,7 +8,7 @@ import pytest
 from finishd.config.schedulers import SchedulerConfig
 from finishd.config.settings import Config
 from finishd.model.ending import Scheduler
-from finishd.service.sources.logs import LogSource
+from finishd.stages.ingest.records import LogSource
 from finishd.store import messages, set_aside
 from finishd.store.database import Store
 from tests.support.labs import wait_until

@@ -13,7 +13,7 @@ from finishd.follow import cursor, holes, ledger
 from finishd.follow.log import FollowedLog
 from finishd.model.ending import Scheduler
 from finishd.schedulers.readers import make_reader
-from finishd.service.sources.sink import StoreSink
+from finishd.stages.ingest.sink import StoreSink
 from finishd.store import messages, set_aside
 from finishd.store.database import Store
 from tests.support.labs import open_folder

@@ -14,8 +14,8 @@ from finishd.config.settings import Config
 from finishd.follow import cursor, ledger, rest
 from finishd.follow.log import FollowedLog
 from finishd.model.ending import Scheduler
-from finishd.service.sources.logs import LogSource
-from finishd.service.sources.sink import StoreSink
+from finishd.stages.ingest.records import LogSource
+from finishd.stages.ingest.sink import StoreSink
 from finishd.store import messages
 from finishd.store.database import Store
 from tests.support.labs import wait_until

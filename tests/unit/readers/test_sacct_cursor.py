@@ -10,9 +10,9 @@ from finishd.config.schedulers import SlurmConfig
 from finishd.config.settings import Config
 from finishd.model.message import finished_message
 from finishd.schedulers.slurm.accounting import Row, row_ending
-from finishd.service.sources import sacct as sacct_source
-from finishd.service.sources.overlap import admit_from_output
-from finishd.service.sources.sacct import SacctSource
+from finishd.stages.ingest import sacct as sacct_source
+from finishd.stages.ingest.sacct import SacctSource
+from finishd.stages.ingest.twins import admit_from_output
 from finishd.store import messages
 from finishd.store.database import Store
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from finishd.config.restart import RestartConfig
 from finishd.model.verdict import Cause
 from finishd.policy.answers import Restart
-from finishd.service.restart.judge import Judge
+from finishd.stages.restart.decider import Judge
 from finishd.store.database import Store
 from tests.unit.restart.builders import NOW, ending, live, verdict
 

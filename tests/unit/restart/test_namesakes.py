@@ -10,7 +10,7 @@ from finishd.config.settings import Config
 from finishd.model.ending import Scheduler, State
 from finishd.model.live import Phase
 from finishd.schedulers.controls import make_control
-from finishd.service.restart.judge import Judge
+from finishd.stages.restart.decider import Judge
 from finishd.store import past_attempts
 from finishd.store.database import Store
 from tests.unit.restart.builders import NOW, ending, live, verdict

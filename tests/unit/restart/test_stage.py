@@ -11,9 +11,10 @@ from finishd.model.ending import State
 from finishd.model.message import finished_message, verdict_message
 from finishd.model.restarts import Step
 from finishd.model.verdict import Cause
-from finishd.service.housekeeping import Housekeeping
-from finishd.service.restart import actor, loop
-from finishd.service.restart.loop import RestartLoop
+from finishd.stages.housekeeping import Housekeeping
+from finishd.stages.restart import actor
+from finishd.stages.restart import stage as loop
+from finishd.stages.restart.stage import RestartLoop
 from finishd.store import brakes, messages, plans
 from finishd.store.database import Stage, Store
 from tests.support.commands import finishd, json_lines

@@ -20,7 +20,7 @@ import json, os, sys
 # As if /etc/group listed every user in this group.
 listed = os.getgrouplist
 os.getgrouplist = lambda name, gid: [*listed(name, gid), 54000]
-from finishd.service.triage.access import Opener
+from finishd.files.access import Opener
 from finishd.follow.pattern import Pattern
 opener, results = Opener([sys.argv[1]], map(Pattern, sys.argv[2:])), []
 for owner, path in json.load(sys.stdin):

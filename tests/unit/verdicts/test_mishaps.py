@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from finishd.service.triage import pipeline as module
-from finishd.service.triage.pipeline import Pipeline
+from finishd.stages.triage import pipeline as module
+from finishd.stages.triage.pipeline import Pipeline
 from tests.support import labs
 from tests.support.hangs import hanging
 from tests.unit.verdicts.endings import BUG, ECC

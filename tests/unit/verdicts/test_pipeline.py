@@ -19,9 +19,10 @@ from finishd.model.message import finished_message, verdict_message
 from finishd.policy.screen import refuse_nonsense
 from finishd.schedulers.controls import make_control
 from finishd.schedulers.slurm.control import SlurmControl
-from finishd.service.triage import locate, loop
-from finishd.service.triage.loop import TriageLoop
-from finishd.service.triage.pipeline import Pipeline, check_triage, judge_endings
+from finishd.stages.triage import locate
+from finishd.stages.triage import stage as loop
+from finishd.stages.triage.pipeline import Pipeline, check_triage, judge_endings
+from finishd.stages.triage.stage import TriageLoop
 from finishd.store import messages
 from finishd.store.database import Stage, Store
 from tests.support import labs

@@ -129,8 +129,8 @@ def _read_logs(
     logs: Sequence[str], config: Config, history: History, remarks: Remarks, progress: Progress
 ) -> None:
     from finishd.schedulers.files import read_endings
-    from finishd.service.logs import set_up_logs
-    from finishd.service.triage.pipeline import judge_endings
+    from finishd.service.logging import set_up_logs
+    from finishd.stages.triage.pipeline import judge_endings
 
     def on_malformed(name: str, record: Malformed) -> None:
         remarks.could_not_read(name, f"byte {record.offset}", record.reason)

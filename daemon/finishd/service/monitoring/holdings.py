@@ -48,6 +48,6 @@ def survey(store: Store) -> Holdings:
 def _sacct_behind_s(store: Store, now: datetime) -> int | None:
     if (note := StoredNotes(store, "sacct").get("cursor")) is None:
         return None
-    from finishd.service.sources.sacct import Cursor
+    from finishd.stages.ingest.sacct import Cursor
 
     return max(0, int(now.timestamp()) - msgspec.json.decode(note, type=Cursor).asked_until)

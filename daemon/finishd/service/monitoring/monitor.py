@@ -14,12 +14,12 @@ from finishd.config.settings import Config
 from finishd.model.ending import Scheduler
 from finishd.model.masking import mask_secrets
 from finishd.service import systemd
-from finishd.service.housekeeping import Housekeeping
-from finishd.service.loop import Loop
 from finishd.service.monitoring import pulse
 from finishd.service.monitoring.pulse import BrokerPulse, Pulse, SourcePulse, StagePulse
 from finishd.service.runner import Runner
 from finishd.service.switch import Switch
+from finishd.stages.housekeeping import Housekeeping
+from finishd.stages.stage import Loop
 
 if TYPE_CHECKING:
     from finishd.service.monitoring.server import Server

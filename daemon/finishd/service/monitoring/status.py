@@ -24,7 +24,7 @@ from finishd.model.restarts import OpenBreaker, Pause
 from finishd.service.monitoring import pulse
 from finishd.service.monitoring.holdings import Backlog, Holdings, survey
 from finishd.service.monitoring.pulse import BrokerPulse, Pulse, SourcePulse, StagePulse
-from finishd.service.sources.sink import MARKS, path_text
+from finishd.stages.ingest.sink import MARKS, path_text
 from finishd.store import census, set_aside
 from finishd.store.database import Stage, Store, damage_error, is_damage
 from finishd.store.notes import StoredNotes

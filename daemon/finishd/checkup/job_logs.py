@@ -1,0 +1,68 @@
+"""Whether the service can read jobs' logs. Without them nearly every verdict is `unknown`."""
+
+import itertools
+import os
+import pwd
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from finishd.checkup.finding import Finding, ok, warning
+from finishd.checkup.host import account
+from finishd.config.settings import Config
+from finishd.errors import StateError
+from finishd.files.access import Opener
+from finishd.model.message import FinishedMessage
+from finishd.service.monitoring import pulse
+from finishd.service.monitoring.status import reading
+from finishd.store import messages
+from finishd.triage.reading import READ_AS_OWNER
+
+_UNITS = Path("/etc/systemd/system")
+_PEOPLE = range(1000, 60000)
+_SAMPLE = 200
+
+
+def check_job_logs(config: Config, role: str) -> Iterator[Finding]:
+    unit = "finishd-worker" if role == "worker" else "finishd"
+    if role == "run" and (problem := _daemons_word(config)):
+        summary, _, remedy = problem.partition("; ")
+        yield warning("rights", summary, remedy)
+    elif Opener(()).privileged or (_UNITS / f"{unit}.service.d/read-as-owner.conf").exists():
+        yield ok("rights", "job logs are read with their owners' rights")
+    elif closed := sorted(filter(_is_closed, _latest_workdirs(config) or _homes())):
+        others = f" and {len(closed) - 1} more" if len(closed) > 1 else ""
+        summary = f"{account()} may not enter {closed[0]}{others}, so job logs there cannot be read"
+        yield warning("rights", summary, READ_AS_OWNER)
+    else:
+        yield ok("rights", f"job logs are read with the rights of {account()}")
+
+
+def _daemons_word(config: Config) -> str | None:
+    with suppress(OSError):
+        if last := pulse.read(config.state_path):
+            return next((each.problem for each in last[0].stages if each.name == "triage"), None)
+    return None
+
+
+def _latest_workdirs(config: Config) -> set[str]:
+    try:
+        with reading(config.state_path) as store:
+            latest = itertools.islice(messages.newest_first(store, "finished"), _SAMPLE)
+            folders = {each.data.workdir for each in latest if isinstance(each, FinishedMessage)}
+    except StateError:
+        return set()
+    return {folder for folder in folders if folder and folder.startswith("/")}
+
+
+def _homes() -> set[str]:
+    people = (entry for entry in pwd.getpwall() if entry.pw_uid in _PEOPLE)
+    return {entry.pw_dir for entry in itertools.islice(people, _SAMPLE)}
+
+
+def _is_closed(folder: str) -> bool:
+    try:
+        os.stat(f"{folder}/.")  # noqa: PTH116
+    except (OSError, ValueError) as error:
+        return isinstance(error, PermissionError)
+    return False

@@ -1,0 +1,54 @@
+"""The text of a first config."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from finishd.checkup.discover import Found
+
+_DEFAULT_PORT = 9787
+
+_BROKER = """\
+[amqp]
+# Without a broker, messages go to standard output. The file holds one line, such as
+# amqp://finishd:password@mq.example.org
+# url_file = "/etc/finishd/amqp-url"
+"""
+_RESTART = """\
+[restart]
+# dry-run says what it would restart; see `finishd jobs`. enforce restarts jobs that have opted in.
+mode = "dry-run"
+"""
+
+
+def starter_config(schedulers: Sequence[Found], state_dir: str | None, *, service: bool) -> str:
+    """A `service` serves metrics; a person's own daemon must not need a port."""
+    state = f"state_dir = {_string(state_dir)}\n" if state_dir else ""
+    port = f"{'' if service else '# '}port = {_DEFAULT_PORT}"
+    parts = [
+        f"# Written by `finishd init`. Check it with `finishd doctor`.\n{state}",
+        *("".join(f"{line}\n" for line in _section(found)) for found in schedulers),
+        _BROKER,
+        _RESTART,
+        f"[monitoring]\n# /metrics and /healthz, on loopback.\n{port}\n",
+    ]
+    return "\n".join(parts)
+
+
+def _section(found: Found) -> Iterator[str]:
+    yield f"[{found.scheduler}]"
+    for note in found.notes:
+        yield "# " + "".join(each if each.isprintable() else " " for each in note)
+    if found.log:
+        yield f"logs = [{_string(found.log)}]"
+    if found.sacct:
+        yield "# There is no jobcomp file on this host, so slurmdbd is polled."
+        yield "sacct = true"
+    if found.cluster:
+        yield "# It is part of every message's id, so keep it once the daemon has run."
+        yield f"cluster = {_string(found.cluster)}"
+    yield f"{'' if found.log or found.sacct else '# '}bin_dir = {_string(found.bin_dir)}"
+
+
+def _string(text: str) -> str:
+    """JSON's escapes are TOML's, which also wants one for DEL."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

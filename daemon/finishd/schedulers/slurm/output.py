@@ -1,0 +1,82 @@
+"""Endings made from a job's output."""
+
+import pwd
+import re
+from datetime import UTC, datetime, tzinfo
+from pathlib import PurePath
+
+from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
+from finishd.model.verdict import Cause
+from finishd.schedulers.slurm.identity import slurm_attempt_id
+from finishd.stages.ingest.output.track import Stretch
+from finishd.stages.ingest.sink import path_text
+
+_DEFAULT_NAME = re.compile(r"slurm-(\d+(?:_\d+)?)\.\w+")
+_NUMBER = re.compile(r"([1-9][0-9]{0,9})(_[0-9]{1,7})?(?![0-9])")
+_NOT_AN_ID = re.compile(r"20\d\d-?[01]\d-?[0-3]\d(?:[T_-][\d:-]{4,8}\b)?|_cycle\d+")
+_STATES = {
+    Cause.COMPLETED: State.COMPLETED,
+    Cause.CANCELLED: State.CANCELLED,
+    Cause.TIME_LIMIT: State.TIMEOUT,
+    Cause.PREEMPTED: State.PREEMPTED,
+    Cause.REQUEUED: State.REQUEUED,
+}
+_BY_RULE = {
+    "slurm.node_failure": State.NODE_FAIL,
+    "slurm.node_lost": State.NODE_FAIL,
+    "slurm.out_of_memory": State.OUT_OF_MEMORY,
+}
+
+
+def job_id_of(path: str) -> str:
+    """A guess: the id in `slurm-%j.out` or `slurm-%A_%a.out`, else the longest number."""
+    name = PurePath(path_text(path))
+    if default := _DEFAULT_NAME.fullmatch(name.name):
+        return default[1]
+    for text in (_NOT_AN_ID.sub("", part) for part in (name.name, name.parent.name)):
+        runs = [run.start() for run in re.finditer(r"\d+", text)]
+        if numbers := [found for at in runs if (found := _NUMBER.match(text, at))]:
+            return max(reversed(numbers), key=lambda found: len(found[1]))[0]
+    return name.stem
+
+
+def user_of(uid: int) -> str | None:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return None
+
+
+def state_of(cause: Cause, rule: str | None) -> State:
+    return _STATES.get(cause) or _BY_RULE.get(rule or "", State.FAILED)
+
+
+def ending_in_output(
+    path: str, uid: int, stretch: Stretch, state: State, cluster: str, zone: tzinfo
+) -> Ending:
+    job_id = stretch.job_id or job_id_of(path)
+    if stretch.submitted_at:
+        attempt_id = slurm_attempt_id(cluster, job_id, stretch.submitted_at.astimezone(zone))
+    else:
+        attempt_id = make_attempt_id(Scheduler.SLURM, cluster, job_id, stretch.key)
+    return Ending(
+        attempt_id=attempt_id,
+        scheduler=Scheduler.SLURM,
+        cluster=cluster,
+        job_id=job_id,
+        user=user_of(uid),
+        state=state,
+        submitted_at=stretch.submitted_at,
+        ended_at=datetime.fromtimestamp(int(stretch.ended_at), UTC),
+        details={
+            "seen_in": "output",
+            "output_file": path_text(path),
+            "uid": uid,
+            "start_offset": stretch.start,
+            "end_offset": stretch.end,
+            "cycle": stretch.cycle,
+            "dated_by_log": stretch.dated,
+            "job_id_guessed": not stretch.job_id
+            and not _DEFAULT_NAME.fullmatch(PurePath(path).name),
+        },
+    )

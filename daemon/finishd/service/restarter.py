@@ -1,0 +1,43 @@
+"""`finishd restarter`: the restart stage, fed by the broker."""
+
+from collections.abc import Callable
+
+from finishd.config.restart import Mode
+from finishd.config.settings import Config
+from finishd.errors import ConfigError
+from finishd.service.process import Settings
+from finishd.service.supervisor import supervise
+from finishd.stages.housekeeping import Housekeeping
+from finishd.stages.publish import make_publisher
+from finishd.stages.restart.consumer import VerdictFeed
+from finishd.stages.restart.stage import RestartLoop
+from finishd.store.database import Stage, Store
+from finishd.store.lock import exclusive
+
+
+def run_restarter(load_config: Callable[[], Config]) -> None:
+    """`load_config` is called again on SIGHUP."""
+    settings = Settings(load_config, _check)
+    config = settings.at_start
+    stages = (Stage.RESTART, Stage.PUBLISH)
+    with exclusive(config.state_path), Store(config.state_path, stages) as store:
+        loops = [
+            VerdictFeed(store, config),
+            RestartLoop(store, config),
+            make_publisher(store, config),
+            Housekeeping(store, config),
+        ]
+        supervise(loops, config, settings.reload)
+
+
+def _check(config: Config) -> None:
+    if not config.amqp.enabled:
+        raise ConfigError(
+            "the restarter needs a broker: give --amqp-url or set amqp.url; "
+            "without one, `finishd run` restarts jobs itself"
+        )
+    if config.restart.mode is Mode.OFF:
+        raise ConfigError(
+            "restart.mode is off, so the restarter would only empty the verdict queue; "
+            "give it --restart dry-run or --restart enforce"
+        )

@@ -1,0 +1,1 @@
+"""The HTCondor logs that globs find, which are users' files."""

@@ -1,0 +1,113 @@
+"""A reader process: it opens logs as their owners, and puts them to the rules."""
+
+import contextlib
+import io
+import os
+
+from msgspec.structs import replace
+
+from finishd.errors import InputError
+from finishd.files.access import Opener, known_account
+from finishd.files.child import serve
+from finishd.files.kernel import created_at
+from finishd.follow.pattern import Pattern
+from finishd.model.verdict import Verdict
+from finishd.stages.triage.wire import Request, Setup
+from finishd.triage.analysis import Attempt, Limits, Log, Scanner, analyze
+from finishd.triage.reading import OVERWRITTEN, READ_AS_OWNER, Reading
+from finishd.triage.rules.load import Role
+
+
+class _Reader:
+    def __init__(self, setup: Setup) -> None:
+        self._scanner = Scanner(setup.rules)
+        self._specific = {rule.id for rule in setup.rules if rule.role is Role.CAUSE}
+        self._opener = Opener(setup.own_files, map(Pattern, setup.vouched))
+        self._limits = Limits(max_bytes=setup.max_log_bytes)
+
+    def read(self, request: Request) -> Reading:
+        try:
+            reading = self._read_logs(request)
+        except InputError as error:
+            reading = Reading(problem=str(error)[:600])
+        if request.reason:
+            return replace(reading, reason_verdict=self._judge_reason(request.reason))
+        return reading
+
+    def _read_logs(self, request: Request) -> Reading:
+        unread = Reading()
+        logs: dict[tuple[int, int], Log] = {}
+        with contextlib.ExitStack() as opened:
+            for path in request.files:
+                try:
+                    file = opened.enter_context(self._opener.open(path, request.owner))
+                    status = os.fstat(file.fileno())
+                except PermissionError:
+                    unread = self._refused(path, request.owner)
+                except OSError as error:
+                    unread = Reading.unread(path, error.strerror or str(error))
+                else:
+                    if status.st_mtime < (request.written_since or status.st_mtime):
+                        unread = Reading.unread(path, "it is older than this attempt")
+                        continue
+                    log = Log(file, path, request.start_offset, request.end_offset)
+                    logs.setdefault((status.st_dev, status.st_ino), log)
+            if not logs:
+                return unread
+            if any(_is_overwritten(log, request) for log in logs.values()):
+                return Reading(problem=OVERWRITTEN)
+            attempt = Attempt(
+                failed=request.failed, started_at=request.started_at, nodes=request.nodes
+            )
+            analysis = analyze(self._scanner, list(logs.values()), attempt, self._limits)
+            # The next attempt may have begun while we read.
+            if any(_is_overwritten(log, request) for log in logs.values()):
+                return Reading(problem=OVERWRITTEN)
+        excerpt = analysis.excerpt if request.wants_excerpt else ()
+        return replace(unread, verdict=analysis.verdict, excerpt=excerpt)
+
+    def _refused(self, path: str, owner: str | int | None) -> Reading:
+        account = known_account(owner)
+        if account and account.uid:
+            if self._opener.privileged or account.uid == os.geteuid():
+                return Reading.unread(path, f"Permission denied to {account.name}")
+            return replace(
+                Reading.unread(
+                    path, f"Permission denied to {account.name} or to finishd's own account"
+                ),
+                remedy=f"Give the log to `finishd analyze`. An administrator can {READ_AS_OWNER}.",
+                closed_to_us=True,
+            )
+        if account:
+            whose = "the job is root's"
+        elif owner is None:
+            whose = "the job's owner is not known"
+        else:
+            whose = f"this host does not know the user {str(owner)[:100]}"
+        return replace(
+            Reading.unread(path, f"{whose}, so finishd opens only what every user may read"),
+            remedy="Give the log to `finishd analyze`, which reads with your own rights. For"
+            " verdicts, let every user read such logs and enter the folders above them"
+            + ("." if account else ", or run finishd on a host that knows their owners."),
+        )
+
+    def _judge_reason(self, reason: str) -> Verdict | None:
+        """A catch-all for programs' errors says nothing about the scheduler's."""
+        log = Log(io.BytesIO(reason.encode(errors="replace")), "HoldReason")
+        verdict = analyze(self._scanner, [log], Attempt(failed=True), one_cycle=True).verdict
+        return verdict if verdict.rule in self._specific else None
+
+
+def _is_overwritten(log: Log, request: Request) -> bool:
+    status = os.fstat(log.file.fileno())
+    if status.st_size < (request.end_offset or 0):
+        return True
+    if request.written_by is None or status.st_mtime <= request.written_by:
+        return False
+    # An attempt truncates or appends to the file that is there. One made later is a copy.
+    born_at = created_at(log.file.fileno())
+    return born_at is None or born_at <= request.written_by
+
+
+if __name__ == "__main__":
+    serve(Setup, Request, lambda setup: _Reader(setup).read)

@@ -1,0 +1,225 @@
+"""Find the files that hold an attempt's output, with the scheduler's help where there is any."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import structlog
+
+from finishd.config.settings import Config
+from finishd.errors import SchedulerUnavailableError
+from finishd.model.ending import Ending, Scheduler, State
+from finishd.model.live import LiveJob, Phase
+from finishd.schedulers.control import same_owner
+from finishd.schedulers.controls import make_control
+from finishd.schedulers.slurm.control import SlurmControl
+from finishd.schedulers.slurm.output_index import OutputIndex
+from finishd.stages.triage.wire import Request
+from finishd.triage.reading import OVERWRITTEN, Reading
+
+log = structlog.get_logger()
+
+# Output may follow a job's end by KillWait, an epilog, a slow flush and a file server's clock.
+# Slurm starts a requeued job after 120 s at the earliest, unless a site has shortened that.
+_LAST_WORDS_S = 100
+_ANY_TIME_ZONE_S = 86400
+"""Until the scheduler has confirmed a record's times, its zone may be set wrong."""
+_LONGEST_REST_S = 60
+_FIRST_POLL_S = 0.1
+_LONGEST_POLL_S = 2
+
+Token = TypeVar("Token")
+Located = tuple[Token, Ending, LiveJob | None, Request | Reading]
+
+
+class _Asked(NamedTuple, Generic[Token]):
+    token: Token
+    ending: Ending
+    since: float
+    due: float
+
+
+class Locator(Generic[Token]):
+    """A thread for one scheduler, so that one that is down holds up no other.
+
+    All that is waiting goes into one look-up. `deliver` gets the results on that thread.
+    """
+
+    def __init__(
+        self, scheduler: Scheduler, config: Config, deliver: Callable[[list[Located[Token]]], None]
+    ) -> None:
+        self._scheduler = scheduler
+        self._deliver = deliver
+        self.reload(config)
+        self._changed = threading.Condition()
+        self._asked: list[_Asked[Token]] = []
+        self._closed = False
+        self._began: float | None = None
+        self._failures = 0
+        self._rests_until = 0.0
+        threading.Thread(target=self._run, name=f"locate-{scheduler}", daemon=True).start()
+
+    def submit(self, endings: Sequence[tuple[Token, Ending]]) -> None:
+        now = time.monotonic()
+        with self._changed:
+            self._asked += [_Asked(token, ending, now, now) for token, ending in endings]
+            self._changed.notify()
+
+    def reload(self, config: Config) -> None:
+        self._control = make_control(self._scheduler, config)
+        globs = config.slurm.output if self._scheduler is Scheduler.SLURM else ()
+        self._followed = OutputIndex(globs) if globs else None
+        self._wait_s = config.triage.completing_wait_s
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+
+    @property
+    def busy_s(self) -> float:
+        began = self._began
+        return 0 if began is None else time.monotonic() - began
+
+    def _run(self) -> None:
+        while batch := self._next_batch():
+            self._began = time.monotonic()
+            jobs = self._look_up([asked.ending for asked in batch])
+            pairs = zip(self._recalled(batch, jobs), jobs, strict=True)
+            located = [self._locate(asked, live) for asked, live in pairs]
+            self._deliver(list(filter(None, located)))
+            self._began = None
+
+    def _recalled(
+        self, batch: list[_Asked[Token]], jobs: list[LiveJob | None]
+    ) -> list[_Asked[Token]]:
+        """Accounting may know the files of a job that is purged, and the node that failed."""
+        wanted = [
+            asked.ending
+            for asked, live in zip(batch, jobs, strict=True)
+            if live is None or asked.ending.state is State.NODE_FAIL
+        ]
+        if not wanted or not isinstance(self._control, SlurmControl):
+            return batch
+        try:
+            known = self._control.recall(wanted)
+        except Exception:
+            log.exception("look_up_failed", scheduler=self._scheduler)
+            return batch
+        return [
+            each._replace(ending=known.get(each.ending.attempt_id, each.ending)) for each in batch
+        ]
+
+    def _locate(self, asked: _Asked[Token], live: LiveJob | None) -> Located[Token] | None:
+        """None if the job may still be writing, in which case it is asked about again."""
+        now = time.monotonic()
+        waited_s = now - asked.since
+        try:
+            if live and _still_ending(asked.ending, live) and waited_s < self._wait_s:
+                pause_s = min(max(waited_s / 2, _FIRST_POLL_S), _LONGEST_POLL_S)
+                with self._changed:
+                    self._asked.append(asked._replace(due=now + pause_s))
+                return None
+            found = self._request(asked.ending, live)
+        except Exception:
+            log.exception("log_not_located", attempt_id=asked.ending.attempt_id)
+            found = Reading(problem="its log could not be located")
+        return asked.token, asked.ending, live, found
+
+    def _next_batch(self) -> list[_Asked[Token]]:
+        with self._changed:
+            while not self._closed:
+                due = min((asked.due for asked in self._asked), default=None)
+                if due is not None and due <= time.monotonic():
+                    # Those that are nearly due come along, which saves them a command.
+                    cutoff = time.monotonic() + _FIRST_POLL_S
+                    batch = [asked for asked in self._asked if asked.due <= cutoff]
+                    self._asked = [asked for asked in self._asked if asked.due > cutoff]
+                    return batch
+                self._changed.wait(None if due is None else due - time.monotonic())
+            return []
+
+    def _look_up(self, endings: Sequence[Ending]) -> list[LiveJob | None]:
+        """The job of each ending as it is now; None if the scheduler cannot or does not say."""
+        began = time.monotonic()
+        if began < self._rests_until or not self._control.available():
+            return [None] * len(endings)
+        try:
+            clusters = set(filter(self._control.reaches, {each.cluster for each in endings}))
+            job_ids = list({each.job_id for each in endings if each.cluster in clusters})
+            jobs = self._control.look_up(job_ids) if job_ids else {}
+        except Exception as error:
+            # Asking a dead controller again at once would cost every batch its timeout.
+            self._failures = min(self._failures + 1, 10)
+            rest_s = min((time.monotonic() - began) * 2**self._failures, _LONGEST_REST_S)
+            self._rests_until = time.monotonic() + rest_s
+            log.warning(
+                "look_up_failed",
+                scheduler=self._scheduler,
+                error=str(error),
+                effect="logs are looked for where the record says, or under their default name",
+                exc_info=not isinstance(error, SchedulerUnavailableError),
+            )
+            return [None] * len(endings)
+        self._failures = 0
+        found = ((each, jobs.get(each.job_id)) for each in endings)
+        return [
+            live if live and each.cluster in clusters and _same_job(each, live) else None
+            for each, live in found
+        ]
+
+    def _request(self, ending: Ending, live: LiveJob | None) -> Request | Reading:
+        """What to read, or why there is nothing."""
+        ended_at = ending.ended_at.timestamp()
+        if live is None:
+            written_by = ended_at + _LAST_WORDS_S
+        elif self._control.same_attempt(ending, live) and live.phase is not Phase.RUNNING:
+            written_by = time.time() + _LAST_WORDS_S
+        elif live.started_at is not None and live.started_at >= ending.ended_at:
+            return Reading(problem=OVERWRITTEN)
+        elif live.phase is Phase.RUNNING:
+            written_by = ended_at + _LAST_WORDS_S
+        else:
+            # The next attempt may start at any moment.
+            written_by = time.time()
+        files = tuple(map(str, self._control.output_files(ending, live)))
+        if live is None and isinstance(followed := ending.details.get("output_file"), str):
+            files = (followed,)
+        elif live is None and self._followed and not ending.details.get("stdout"):
+            files = self._followed.files_of(ending) or files
+        if not files:
+            return Reading(problem="the scheduler does not say where its log is")
+        slack_s = _LAST_WORDS_S if live else _ANY_TIME_ZONE_S
+        since = ending.started_at.timestamp() - slack_s if ending.started_at else None
+        owner = live.user if live else ending.user
+        return Request(files=files, owner=owner, written_since=since, written_by=written_by)
+
+
+def request_for_output(ending: Ending) -> Request | Reading:
+    """An ending that was seen in the job's output names its own file, owner and bytes."""
+    details = ending.details
+    file, uid = details.get("output_file"), details.get("uid")
+    start, end = details.get("start_offset"), details.get("end_offset")
+    if not isinstance(file, str):
+        return Reading(problem="its record does not say where its log is")
+    return Request(
+        files=(file,),
+        owner=uid if isinstance(uid, int) else None,
+        start_offset=start if isinstance(start, int) and start > 0 else 0,
+        end_offset=end if isinstance(end, int) and end >= 0 else None,
+    )
+
+
+def _same_job(ending: Ending, live: LiveJob) -> bool:
+    """Job ids come round again."""
+    reused = live.first_submitted_at is not None and live.first_submitted_at > ending.ended_at
+    return same_owner(ending, live) and not reused
+
+
+def _still_ending(ending: Ending, live: LiveJob) -> bool:
+    """HTCondor writes an event before its queue knows of it."""
+    if live.phase is Phase.RUNNING and ending.scheduler is Scheduler.CONDOR:
+        lately = time.time() - ending.ended_at.timestamp() < _LAST_WORDS_S
+        return lately and live.started_at is not None and live.started_at < ending.ended_at
+    return live.phase is Phase.COMPLETING
