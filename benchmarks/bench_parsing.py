@@ -7,7 +7,7 @@ from datetime import UTC
 from pathlib import Path
 
 from benchmarks.measure import Figure
-from finishd.schedulers.files import read_endings
+from finishd.schedulers.offline import read_endings
 from tests.support.records import condor_events, lsf_record, slurm_record
 
 JOBS = 20_000

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from finishd.cli.display import printable
+from finishd.cli.show.text import printable
 from finishd.config.llm import LlmConfig
 from finishd.config.settings import Config
 from finishd.errors import FinishdError, InputError

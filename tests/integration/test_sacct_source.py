@@ -8,7 +8,7 @@ import pytest
 from finishd.config.schedulers import SlurmConfig
 from finishd.config.settings import Config
 from finishd.model.message import finished_message
-from finishd.schedulers.files import read_endings
+from finishd.schedulers.offline import read_endings
 from finishd.stages.ingest import sacct as sacct_source
 from finishd.stages.ingest.sacct import SacctSource
 from finishd.store import messages

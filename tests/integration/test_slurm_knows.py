@@ -7,7 +7,7 @@ from finishd.config.schedulers import SlurmConfig
 from finishd.config.settings import Config
 from finishd.model.message import FinishedMessage
 from finishd.schedulers.facts import fact_of
-from finishd.schedulers.files import read_endings
+from finishd.schedulers.offline import read_endings
 from finishd.schedulers.slurm.control import SlurmControl
 from finishd.stages.ingest.sacct import SacctSource
 from finishd.store import messages

@@ -13,8 +13,8 @@ from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import Scheduler
 from finishd.model.verdict import Cause
-from finishd.schedulers.authors import ordinary_author
 from finishd.schedulers.commands import Commands
+from finishd.schedulers.condor.authors import ordinary_author
 from finishd.schedulers.controls import make_control
 from finishd_parsers.records import decode
 

@@ -7,10 +7,10 @@ from typing import Any
 import click
 import msgspec
 
-from finishd.cli.analysis_view import ProgressBar, show_one, show_table
-from finishd.cli.display import complain, echo_json, printable
 from finishd.cli.options import config_option
 from finishd.cli.rules import rules_dir_option
+from finishd.cli.show.analysis import ProgressBar, show_one, show_table
+from finishd.cli.show.text import complain, echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError
 from finishd.nvrx import LLM_OPTIONS, results_of

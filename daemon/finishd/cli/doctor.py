@@ -6,8 +6,8 @@ from pathlib import Path
 
 import click
 
-from finishd.cli.display import echo_json, printable
 from finishd.cli.options import amqp_url_option, config_option, json_option, state_dir_option
+from finishd.cli.show.text import echo_json, printable
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 

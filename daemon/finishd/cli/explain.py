@@ -11,15 +11,15 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from finishd.cli.display import ACTION_STYLES, echo_json, printable
 from finishd.cli.options import config_option, json_option, state_dir_option
-from finishd.cli.story_display import (
+from finishd.cli.show.stories import (
     describe_changes,
     how_it_ended,
     label,
     make_console,
     safe,
 )
+from finishd.cli.show.text import ACTION_STYLES, echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError
 from finishd.model.decision import DecisionKind

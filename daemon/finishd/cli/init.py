@@ -10,7 +10,7 @@ import click
 
 from finishd.checkup.discover import Found, discover
 from finishd.checkup.starter import starter_config
-from finishd.cli.display import printable
+from finishd.cli.show.text import printable
 from finishd.config.load import SYSTEM_CONFIG
 from finishd.errors import InputError
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from finishd.cli import filters
-from finishd.cli.display import echo_json
 from finishd.cli.options import config_option, json_option, state_dir_option
-from finishd.cli.story_display import make_console, story_table
+from finishd.cli.show.stories import make_console, story_table
+from finishd.cli.show.text import echo_json
 from finishd.config.load import load_config
 from finishd.model.ending import Ending
 from finishd.model.story import Story

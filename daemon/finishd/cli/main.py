@@ -89,7 +89,7 @@ def finishd() -> None:
 
 
 def _printable(text: str) -> str:
-    from finishd.cli.display import printable_lines
+    from finishd.cli.show.text import printable_lines
 
     return printable_lines(text)
 

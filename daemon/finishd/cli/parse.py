@@ -4,13 +4,13 @@ import sys
 
 import click
 
-from finishd.cli.display import complain
 from finishd.cli.options import timezone_option
+from finishd.cli.show.text import complain
 from finishd.config.zone import find_zone
 from finishd.errors import InputError
 from finishd.model.escaping import escape_json
 from finishd.model.message import encode, finished_message
-from finishd.schedulers.files import describe, read_endings
+from finishd.schedulers.offline import describe, read_endings
 from finishd_parsers.records import Malformed
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from finishd.cli.display import echo_json, printable
 from finishd.cli.options import config_option, json_option, state_dir_option
+from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.model.restarts import Pause
 from finishd.store import brakes

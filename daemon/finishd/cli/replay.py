@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 from rich.text import Text
 
-from finishd.cli.display import complain, echo_json
 from finishd.cli.options import config_option, json_option, timezone_option
-from finishd.cli.story_display import describe_changes, make_console, plain_table, safe
+from finishd.cli.show.stories import describe_changes, make_console, plain_table, safe
+from finishd.cli.show.text import complain, echo_json
 from finishd.config.load import load_config
 from finishd.model.decision import DecisionKind
 from finishd.model.story import Story
@@ -41,7 +41,7 @@ def replay(
     not complete cleanly.
     """
     from finishd.replay import Replay
-    from finishd.schedulers.files import describe, read_endings
+    from finishd.schedulers.offline import describe, read_endings
     from finishd.service.logging import set_up_logs
 
     def on_malformed(name: str, record: Malformed) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from finishd.cli.display import echo_json, printable
 from finishd.cli.options import config_option, json_option
+from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import FinishdError
 from finishd.triage.rules.backtracking import OutOfTimeError, time_limit

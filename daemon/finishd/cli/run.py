@@ -74,7 +74,7 @@ def run(
     settings = partial(load_config, config_path, flags)
     show: Show = _show_json
     if output_format == "table" or (output_format is None and sys.stdout.isatty()):
-        from finishd.cli.message_table import MessageTable
+        from finishd.cli.show.messages import MessageTable
 
         show = MessageTable(settings().zone).show_encoded
     run_daemon(settings, show, once=once)

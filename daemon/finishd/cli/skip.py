@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from finishd.cli.display import printable
 from finishd.cli.options import config_option, state_dir_option
+from finishd.cli.show.text import printable
 from finishd.config.load import load_config
 from finishd.follow.pattern import Pattern
 from finishd.follow.pygtail import read_position

@@ -11,9 +11,9 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from finishd.cli.display import echo_json, printable
 from finishd.cli.options import config_option, json_option, state_dir_option
-from finishd.cli.story_display import make_console, safe
+from finishd.cli.show.stories import make_console, safe
+from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.service.monitoring.pulse import SourcePulse
 from finishd.service.monitoring.status import Status, reading, take_status

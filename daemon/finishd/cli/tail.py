@@ -10,9 +10,9 @@ import click
 from rich.text import Text
 
 from finishd.cli import filters
-from finishd.cli.display import echo_json, printable
-from finishd.cli.message_table import MessageTable
 from finishd.cli.options import amqp_url_option, config_option, json_option, state_dir_option
+from finishd.cli.show.messages import MessageTable
+from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import ConfigError
 from finishd.model.decision import DecisionKind

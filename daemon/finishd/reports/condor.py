@@ -11,8 +11,8 @@ from finishd.model.verdict import Cause
 from finishd.reports.remarks import Remarks
 from finishd.schedulers.condor.endings import condor_ending
 from finishd.schedulers.condor.facts import condor_fact
-from finishd.schedulers.condor.history import Job, Run
-from finishd.schedulers.files import open_log
+from finishd.schedulers.condor.notes import Job, Run
+from finishd.schedulers.offline import open_log
 from finishd_parsers.condor.event import Code, Event, parse_event_time
 from finishd_parsers.condor.log import parse_events
 from finishd_parsers.times import to_utc

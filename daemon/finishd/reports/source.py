@@ -7,7 +7,7 @@ from pathlib import Path
 from finishd.errors import InputError
 from finishd.files.text import decode
 from finishd.reports.remarks import Progress, no_progress
-from finishd.schedulers.files import open_log
+from finishd.schedulers.offline import open_log
 
 BLOCK_BYTES = 4 * 2**20
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import msgspec
 
-from finishd.schedulers.files import read_endings
+from finishd.schedulers.offline import read_endings
 from tests.support import labs
 from tests.unit.readers.reading import read
 

@@ -8,7 +8,7 @@ import click
 
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
-from finishd.cli.report.table import print_heading, print_table
+from finishd.cli.show.table import print_heading, print_table
 from finishd.reports.remarks import Remarks, counted
 
 if TYPE_CHECKING:

@@ -10,10 +10,10 @@ from pathlib import Path
 import click
 import msgspec
 
-from finishd.cli.display import printable
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.report.condor_lines import Lines, Summary, summarize
+from finishd.cli.show.text import printable
 from finishd.errors import InputError
 from finishd.reports.condor import JobCheck, Result, check_log
 from finishd.reports.remarks import Remarks

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from finishd.cli.display import printable
+from finishd.cli.show.text import printable
 from finishd.reports.condor import JobCheck, Result
 
 _REASON_CHARS = 200

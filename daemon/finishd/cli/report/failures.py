@@ -10,11 +10,11 @@ import click
 import msgspec
 from msgspec.structs import astuple
 
-from finishd.cli.display import printable
 from finishd.cli.filters import parse_moment
 from finishd.cli.options import config_option, json_option, state_dir_option, timezone_option
 from finishd.cli.report import output
-from finishd.cli.report.table import print_heading, print_table, terminal_width
+from finishd.cli.show.table import print_heading, print_table, terminal_width
+from finishd.cli.show.text import printable
 from finishd.config.load import load_config
 from finishd.config.settings import Config
 from finishd.errors import InputError
@@ -128,7 +128,7 @@ def _read_store(config: Config, history: History, progress: Progress) -> None:
 def _read_logs(
     logs: Sequence[str], config: Config, history: History, remarks: Remarks, progress: Progress
 ) -> None:
-    from finishd.schedulers.files import read_endings
+    from finishd.schedulers.offline import read_endings
     from finishd.service.logging import set_up_logs
     from finishd.stages.triage.pipeline import judge_endings
 

@@ -10,10 +10,10 @@ import click
 import msgspec
 from msgspec.structs import astuple, replace
 
-from finishd.cli.display import printable
 from finishd.cli.options import json_option
 from finishd.cli.report import output
-from finishd.cli.report.table import print_heading, print_table
+from finishd.cli.show.table import print_heading, print_table
+from finishd.cli.show.text import printable
 from finishd.errors import FinishdError, InputError
 from finishd.reports.megatron import tuning
 from finishd.reports.megatron.log import find_log, read_run

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 import msgspec
 
-from finishd.cli.display import printable
+from finishd.cli.show.text import printable
 from finishd.config.zone import find_zone
 from finishd.errors import FinishdError
 from finishd.model.escaping import escape_json

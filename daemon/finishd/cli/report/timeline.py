@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from finishd.cli.display import printable
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.report.accounting import node_option
-from finishd.cli.report.table import print_heading, print_table, terminal_width
+from finishd.cli.show.table import print_heading, print_table, terminal_width
+from finishd.cli.show.text import printable
 from finishd.errors import InputError
 from finishd.reports.remarks import Remarks, counted
 

@@ -3,7 +3,7 @@
 from datetime import datetime, tzinfo
 
 from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
-from finishd.schedulers.condor.history import Job, Run
+from finishd.schedulers.condor.notes import Job, Run
 from finishd_parsers.condor.event import Code, Event, JobAd
 
 STATES: dict[int, State] = {

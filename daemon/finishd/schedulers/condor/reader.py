@@ -8,7 +8,7 @@ import msgspec
 
 from finishd.model.ending import Ending
 from finishd.schedulers.condor.endings import RUN_LOST, STATES, condor_ending
-from finishd.schedulers.condor.history import History, Job, Loss, Run
+from finishd.schedulers.condor.notes import History, Job, Loss, Run
 from finishd.schedulers.reading import Batch, Notes
 from finishd_parsers.condor.event import Code, Event, parse_event_time
 from finishd_parsers.condor.log import parse_events

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from finishd.model.ending import Ending, Scheduler
-from finishd.schedulers.authors import as_jobs_of, ordinary_author
+from finishd.schedulers.condor.authors import as_jobs_of, ordinary_author
 from finishd.schedulers.reading import Reader
 from finishd.store.database import Store
 from finishd.store.notes import StoredNotes

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from finishd.cli.display import ACTION_STYLES, printable
+from finishd.cli.show.text import ACTION_STYLES, printable
 from finishd.model.verdict import Action, Cause, DecidedBy, Progress, Verdict
 from finishd.triage.analysis import Analysis
 from finishd_parsers.hostlist import compress_hostlist

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from finishd.cli.display import printable
+from finishd.cli.show.text import printable
 from finishd.model.decision import Decision, DecisionKind, Result
 from finishd.model.ending import Ending, State
 from finishd.model.story import Story

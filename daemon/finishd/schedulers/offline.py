@@ -20,7 +20,7 @@ import msgspec
 
 from finishd.errors import InputError
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
-from finishd.schedulers.authors import as_jobs_of, ordinary_author
+from finishd.schedulers.condor.authors import as_jobs_of, ordinary_author
 from finishd.schedulers.condor.reader import CondorReader
 from finishd.schedulers.namesakes import Traits, set_apart, traits_of
 from finishd.schedulers.readers import detect_scheduler, make_reader

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import click
 from rich.cells import cell_len, set_cell_size
 
-from finishd.cli.display import printable
+from finishd.cli.show.text import printable
 
 _GAP = "  "
 _LEAST_TEXT = 12
