@@ -17,7 +17,8 @@ TEARDOWN = (
     f"{STAMP}error: Timed out waiting for 3 connections to finish, abandoning them now.",
     f"{STAMP}error: no task list created!",
 )
-RULES = tomllib.loads((files("finishd.triage") / "library" / "slurm.toml").read_text())["rule"]
+LIBRARY = sorted((files("finishd.triage") / "library").glob("*.toml"))
+RULES = [rule for file in LIBRARY for rule in tomllib.loads(file.read_text())["rule"]]
 SAID_BY_SLURMSTEPD = [
     line.removeprefix("slurmstepd: ")
     for rule in RULES

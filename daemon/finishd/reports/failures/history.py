@@ -72,6 +72,7 @@ class History:
         self._superseded: set[str] = set()
         self._from_output: set[str] = set()
         self._unjudged: set[str] = set()
+        self._start_unknown: set[str] = set()
         self.decisions: dict[str, Decision] = {}
         self.outcomes: list[Outcome] = []
 
@@ -96,10 +97,12 @@ class History:
         never_ran = ending.started_at is None and not ending.nodes and not ending.from_output
         elapsed_s = ending.elapsed_s or 0 if never_ran else ending.elapsed_s
         cpu_hours, gpu_hours = _hours(ending.cpus, elapsed_s), _hours(ending.gpus, elapsed_s)
-        if ending.details.get("resized") and elapsed_s is not None:
+        if ending.details.get("resized"):
             # `cpus` and `gpus` are those of its last size alone.
             cpu_hours = _hours(1, ending.details.get("cpu_s") or None)
             gpu_hours = _hours(1, ending.details.get("gpu_s"))
+            if elapsed_s is None:
+                self._start_unknown.add(ending.attempt_id)
         self._cases[ending.attempt_id] = Case(
             attempt_id=ending.attempt_id,
             cluster=cluster,
@@ -179,6 +182,11 @@ class History:
             remarks,
             (each for each in failed if each.cpu_hours is None),
             "The hours lack {} for which the scheduler gave no run time or CPU count.",
+        )
+        _note(
+            remarks,
+            (each for each in failed if each.attempt_id in self._start_unknown),
+            "The hours of {} lack the time before the first resize, which jobcomp does not give.",
         )
         _tell_no_gpus_from_unknown(cases, remarks)
         return sorted(cases, key=lambda each: each.ended_at)
