@@ -16,8 +16,8 @@ from finishd.model.verdict import JobVerdict
 from finishd.policy.answers import Code, Decline, Restart
 from finishd.schedulers.control import Control
 from finishd.schedulers.controls import make_control
-from finishd.stages.restart.decider import Judge, make_decision
-from finishd.stages.triage.pipeline import judge_endings
+from finishd.stages.restart.decider import Decider, make_decision
+from finishd.stages.triage.pipeline import verdicts_of
 from finishd.store.database import Store
 
 _RAN_AGAIN = Decline(Code.SCHEDULER_RESTARTS, "The log shows that the scheduler ran the job again.")
@@ -54,20 +54,20 @@ class Replay:
             Store(Path(folder)) as store,
             store.transaction(),
         ):
-            judge = Judge(store, self._policy)
-            for verdict in judge_endings(self._failures, self._config):
-                decision = self._decide(judge, controls[verdict.scheduler], verdict)
+            decider = Decider(store, self._policy)
+            for verdict in verdicts_of(self._failures, self._config):
+                decision = self._decide(decider, controls[verdict.scheduler], verdict)
                 yield Story(ending=verdict.ending, verdict=bare_verdict(verdict), decision=decision)
 
-    def _decide(self, judge: Judge, control: Control, verdict: JobVerdict) -> Decision:
+    def _decide(self, decider: Decider, control: Control, verdict: JobVerdict) -> Decision:
         ending = verdict.ending
         live, now = control.as_recorded(ending), ending.ended_at
-        answer: Restart | Decline | None = judge.screen(verdict, now)
+        answer: Restart | Decline | None = decider.screen(verdict, now)
         if answer is None and ending.state in (State.NODE_FAIL, State.PREEMPTED):
             last_end = self._last_ends[ending.scheduler, ending.cluster, ending.job_id]
             answer = _RAN_AGAIN if last_end > now else None
-        answer = answer or judge.judge(verdict, live, same_attempt=True, now=now)
+        answer = answer or decider.decide(verdict, live, same_attempt=True, now=now)
         if isinstance(answer, Decline):
             return make_decision(verdict, DecisionKind.DECLINED, *answer)
-        judge.grant(verdict, live, now)
+        decider.grant(verdict, live, now)
         return make_decision(verdict, DecisionKind.WOULD_RESTART, *answer)

@@ -8,7 +8,7 @@ from finishd.errors import StateError
 from finishd.model.ending import Ending, Scheduler, State
 from finishd.model.message import finished_message
 from finishd.store import database, messages, set_aside, work
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 from finishd.store.notes import StoredNotes
 from finishd.store.retention import prune
 
@@ -29,7 +29,7 @@ def message(number, state=State.FAILED):
 
 @pytest.fixture
 def store(tmp_path):
-    with Store(tmp_path, [Stage.PUBLISH, Stage.TRIAGE]) as store:
+    with Store(tmp_path, [Queue.PUBLISH, Queue.TRIAGE]) as store:
         yield store
 
 
@@ -51,21 +51,21 @@ def test_a_repeat_is_stored_once_and_a_clean_completion_needs_no_triage(store):
     batch = [message(1), message(2, State.COMPLETED)]
     assert messages.add(store, batch) == batch
     assert messages.add(store, batch) == []
-    assert work.backlog(store) == {Stage.PUBLISH: 2, Stage.TRIAGE: 1, Stage.RESTART: 0}
+    assert work.backlog(store) == {Queue.PUBLISH: 2, Queue.TRIAGE: 1, Queue.RESTART: 0}
 
 
 def test_work_that_was_put_off_comes_back_even_if_the_clock_is_set_back(store):
     messages.add(store, [message(1)])
-    work.put_off(store, Stage.TRIAGE, work.fresh(store, Stage.TRIAGE, 0, 9), 100_060)
-    assert work.fresh(store, Stage.TRIAGE, 0, 9) == work.due(store, Stage.TRIAGE, 100_000, 9) == []
+    work.put_off(store, Queue.TRIAGE, work.fresh(store, Queue.TRIAGE, 0, 9), 100_060)
+    assert work.fresh(store, Queue.TRIAGE, 0, 9) == work.due(store, Queue.TRIAGE, 100_000, 9) == []
     for now in (100_060, 99_000, 1_000):
-        assert [item.tries for item in work.due(store, Stage.TRIAGE, now, 9)] == [1]
+        assert [item.tries for item in work.due(store, Queue.TRIAGE, now, 9)] == [1]
 
 
 def test_retention_frees_the_space_but_spares_what_is_undelivered_or_recent(store):
     messages.add(store, [message(number, State.COMPLETED) for number in range(5000)])
     set_aside.add(store, "gap", "log", 0, "lost")
-    work.finish(store, Stage.PUBLISH, work.fresh(store, Stage.PUBLISH, 1, 5000))
+    work.finish(store, Queue.PUBLISH, work.fresh(store, Queue.PUBLISH, 1, 5000))
     cutoff = time.time()
     messages.add(store, [message(9999)])
     pages = store.db.execute("PRAGMA page_count").fetchone()[0]
@@ -79,7 +79,7 @@ def test_retention_frees_the_space_but_spares_what_is_undelivered_or_recent(stor
 
 def test_what_was_stored_while_the_clock_ran_ahead_does_not_stop_retention(store):
     messages.add(store, [message(number, State.COMPLETED) for number in range(2500)])
-    work.finish(store, Stage.PUBLISH, work.fresh(store, Stage.PUBLISH, 0, 2500))
+    work.finish(store, Queue.PUBLISH, work.fresh(store, Queue.PUBLISH, 0, 2500))
     store.db.execute("UPDATE messages SET stored_at = stored_at + 1e8 WHERE seq <= 2400")
     position = 0
     while position is not None:
@@ -117,8 +117,8 @@ def test_a_damaged_store_names_the_way_back(tmp_path):
 
 def test_a_large_batch_with_repeats_queues_exactly_its_new_messages(store):
     messages.add(store, map(message, range(0, 300, 7)))
-    work.finish(store, Stage.TRIAGE, work.fresh(store, Stage.TRIAGE, 0, 999))
+    work.finish(store, Queue.TRIAGE, work.fresh(store, Queue.TRIAGE, 0, 999))
     new = messages.add(store, map(message, [*range(300), 299]))
     expected = [f"a{number}" for number in range(300) if number % 7]
     assert [each.data.attempt_id for each in new] == expected
-    assert [item.attempt_id for item in work.fresh(store, Stage.TRIAGE, 0, 999)] == expected
+    assert [item.attempt_id for item in work.fresh(store, Queue.TRIAGE, 0, 999)] == expected

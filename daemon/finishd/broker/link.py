@@ -13,6 +13,7 @@ from pika.exceptions import AMQPError
 from finishd.broker.address import connection_parameters, describe
 from finishd.broker.topology import MissingError
 from finishd.config.amqp import AmqpConfig
+from finishd.model.health import BrokerHealth
 
 log = structlog.get_logger()
 
@@ -35,6 +36,10 @@ class Link(ABC):
         self.address = describe(self._parameters)
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, name=name, daemon=True)
+
+    def health(self) -> BrokerHealth:
+        link, state = self._thread.name, self.state.value
+        return BrokerHealth(link=link, address=self.address, state=state, error=self.last_error)
 
     def start(self) -> None:
         self._thread.start()

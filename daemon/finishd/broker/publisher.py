@@ -32,6 +32,16 @@ Token = TypeVar("Token")
 _REDECLARE_INTERVAL_S = 3
 _REBIND_EVERY_S = 5
 
+MAX_MESSAGE_BYTES = 15 * 2**20
+"""RabbitMQ 4 closes the channel on 16 MiB, so such a message would block all others for good."""
+
+
+def refusal_problem(routing_key: str) -> str:
+    return (
+        f"the broker refuses messages such as {routing_key}, so they wait; "
+        "find the full queue with `rabbitmqctl list_queues`, and consume it or raise its limit"
+    )
+
 
 class Outgoing(NamedTuple, Generic[Token]):
     """A message to publish. `token` is the caller's, and comes back with the broker's answer."""

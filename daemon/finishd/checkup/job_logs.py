@@ -28,7 +28,7 @@ def check_job_logs(config: Config, role: str) -> Iterator[Finding]:
     if role == "run" and (problem := _daemons_word(config)):
         summary, _, remedy = problem.partition("; ")
         yield warning("rights", summary, remedy)
-    elif Opener(()).privileged or (_UNITS / f"{unit}.service.d/read-as-owner.conf").exists():
+    elif Opener([]).privileged or (_UNITS / f"{unit}.service.d/read-as-owner.conf").exists():
         yield ok("rights", "job logs are read with their owners' rights")
     elif closed := sorted(filter(_is_closed, _latest_workdirs(config) or _homes())):
         others = f" and {len(closed) - 1} more" if len(closed) > 1 else ""

@@ -15,7 +15,7 @@ from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.stories import make_console, safe
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
-from finishd.service.monitoring.pulse import SourcePulse
+from finishd.model.health import SourceHealth
 from finishd.service.monitoring.status import Status, reading, take_status
 from finishd.store import census, set_aside
 from finishd.store.set_aside import SetAside
@@ -96,7 +96,7 @@ def _daemon(found: Status, zone: tzinfo) -> str:
     return found.daemon
 
 
-def _source(source: SourcePulse) -> str:
+def _source(source: SourceHealth) -> str:
     said = []
     if source.files is not None and source.files != 1:
         said.append(f"{source.files:,} files")

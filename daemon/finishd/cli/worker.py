@@ -19,6 +19,6 @@ def worker(config_path: Path | None, amqp_url: str | None, timezone: str | None)
     Workers share the endings that a daemon with `triage.in_daemon = false` publishes. Run any
     number of them: they keep no state, and what one leaves unfinished goes to another.
     """
-    from finishd.stages.triage.consumer import run_worker
+    from finishd.service.worker import run_worker
 
     run_worker(partial(load_config, config_path, {"amqp.url": amqp_url, "timezone": timezone}))

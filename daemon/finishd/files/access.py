@@ -6,13 +6,12 @@ import os
 import pwd
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from finishd.files.kernel import file_ids, without_capabilities
-from finishd.follow.pattern import Pattern
 
 _ACCOUNT_LIFE_S = 60
 _KERNEL_FOLDERS = ("/proc/", "/sys/")
@@ -76,12 +75,14 @@ class Opener:
     """It changes the groups of the whole process, so it belongs in a reader process only.
 
     `own_files` are finishd's secrets, which are refused even to a job of its own account.
-    `vouched` are the administrator's globs of job output.
+    `vouched` says whether one of the administrator's globs of job output names a path.
     """
 
-    def __init__(self, own_files: Iterable[str], vouched: Iterable[Pattern] = ()) -> None:
+    def __init__(
+        self, own_files: Iterable[str], vouched: Callable[[str], bool] = lambda _: False
+    ) -> None:
         self._own_files = {Path(os.path.realpath(file)) for file in own_files}
-        self._vouched = tuple(vouched)
+        self._vouched = vouched
         self.privileged = False
         with suppress(OSError), _acting_as(NOBODY):
             self.privileged = True
@@ -95,7 +96,7 @@ class Opener:
         try:
             return self._open_as(find_account(owner), path)
         except PermissionError:
-            if path != normal or not any(pattern.matches(path) for pattern in self._vouched):
+            if path != normal or not self._vouched(path):
                 raise
         with as_its_owner(path) as file:
             # Else a job could name another user's private log as its own.

@@ -8,12 +8,11 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Generic, Literal, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 import structlog
 
-from finishd.config.triage import TriageConfig
 from finishd.files.child import Batch
 from finishd.files.turns import Turns
 
@@ -32,6 +31,15 @@ _IDLE_S = 60
 _TRIES = 2
 
 Reply = TypeVar("Reply", bound=msgspec.Struct)
+
+
+class Limits(Protocol):
+    """The settings of `[triage]`."""
+
+    @property
+    def readers(self) -> int: ...
+    @property
+    def read_timeout_s(self) -> float: ...
 
 
 class Unanswered(NamedTuple):
@@ -117,13 +125,13 @@ class Pool(Generic[Reply]):
         module: str,
         reply_type: type[Reply],
         setup: msgspec.Struct,
-        config: TriageConfig,
+        limits: Limits,
         *,
         kept_ready: Literal[0, 1],
     ) -> None:
         self._module, self._reply_type, self._kept_ready = module, reply_type, kept_ready
         self.counts = Counter(log_reads=0, log_read_timeouts=0, reader_crashes=0)
-        self._setup, self._config = setup, config
+        self._setup, self._limits = setup, limits
         self._changed = threading.Condition()
         self._waiting: Turns[Task[Reply]] = Turns()
         self._threads: set[threading.Thread] = set()
@@ -146,9 +154,9 @@ class Pool(Generic[Reply]):
                 self._hire()
             self._changed.notify_all()
 
-    def reload(self, setup: msgspec.Struct, config: TriageConfig) -> None:
+    def reload(self, setup: msgspec.Struct, limits: Limits) -> None:
         with self._changed:
-            self._config = config
+            self._limits = limits
             if setup != self._setup:
                 self._setup = setup
                 self._changed.notify_all()
@@ -165,7 +173,7 @@ class Pool(Generic[Reply]):
             thread.join(3)
 
     def _hire(self) -> None:
-        wanted = self._config.readers + min(self._slow.total(), _MOST_SLOW)
+        wanted = self._limits.readers + min(self._slow.total(), _MOST_SLOW)
         if len(self._threads) < wanted and not self._idle and not self._closed:
             thread = threading.Thread(target=self._keep_reading, name="reader", daemon=True)
             self._threads.add(thread)
@@ -203,12 +211,12 @@ class Pool(Generic[Reply]):
             rested = False
             while not self._closed and process.setup is self._setup:
                 working = len(self._threads) - self._slow.total()
-                spare = working > self._config.readers
+                spare = working > self._limits.readers
                 unneeded = rested and working > (1 if self._waiting else self._kept_ready)
                 if unneeded or (spare and time.monotonic() > self._spares_kept_until):
                     self._threads.remove(threading.current_thread())
                     break
-                may_read = self._busy - self._slow.total() < self._config.readers
+                may_read = self._busy - self._slow.total() < self._limits.readers
                 if may_read and (batch := self._take(_BATCH_SIZE)):
                     self._busy += 1
                     return batch
@@ -248,7 +256,7 @@ class Pool(Generic[Reply]):
 
     def _await(self, process: _Process[Reply], left: deque[Task[Reply]]) -> Reply | None:
         """The reply to `left[0]`. If that is slow, the rest of `left` goes to other readers."""
-        timeout_s = self._config.read_timeout_s
+        timeout_s = self._limits.read_timeout_s
         try:
             return process.receive(min(_SLOW_S, timeout_s) if left else _START_S)
         except TimeoutError:
@@ -277,7 +285,7 @@ class Pool(Generic[Reply]):
                 self._changed.notify_all()
 
     def _give_up(self, task: Task[Reply]) -> None:
-        timeout_s = self._config.read_timeout_s
+        timeout_s = self._limits.read_timeout_s
         log.warning("log_read_timed_out", files=task.files, timeout_s=timeout_s)
         with self._changed:
             self.counts["log_read_timeouts"] += 1

@@ -16,9 +16,9 @@ from finishd.service.switch import Switch
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.ingest.records import LogSource
 from finishd.stages.publish import Show, make_publisher
-from finishd.stages.stage import Loop
+from finishd.stages.stage import Stage
 from finishd.store import plans, work
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 from finishd.store.lock import exclusive
 
 
@@ -26,28 +26,28 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
     """`load_config` is called again on SIGHUP. Without a broker, messages go to `show`."""
     settings = Settings(load_config, check_sources, check_rules_and_model)
     config = settings.at_start
-    with exclusive(config.state_path), Store(config.state_path, _stages(config)) as store:
+    with exclusive(config.state_path), Store(config.state_path, _queues(config)) as store:
 
         def reload_config() -> Config:
             fresh = settings.reload()
-            store.stages = _stages(fresh)
+            store.queues = _queues(fresh)
             return fresh
 
         sources = [LogSource(store, config, scheduler) for scheduler in Scheduler]
         output = partial(_output, store, sources)
-        loops: list[Loop] = [
+        stages: list[Stage] = [
             *sources,
             Switch("sacct", config, lambda c: c.slurm.sacct, partial(_sacct, store)),
             Switch("output", config, lambda c: bool(c.slurm.output), output),
-            Switch("triage", config, partial(_runs, store, Stage.TRIAGE), partial(_triage, store)),
+            Switch("triage", config, partial(_runs, store, Queue.TRIAGE), partial(_triage, store)),
             Switch(
-                "restart", config, partial(_runs, store, Stage.RESTART), partial(_restart, store)
+                "restart", config, partial(_runs, store, Queue.RESTART), partial(_restart, store)
             ),
             make_publisher(store, config, show),
             Housekeeping(store, config),
         ]
-        supervise(loops, config, reload_config, once)
-    states = (state for source in sources for state in source.states)
+        supervise(stages, config, reload_config, once=once)
+    states = (state for source in sources for state in source.health().sources)
     problems = [state.problem for state in states if state.problem and not state.partial]
     if once and problems:
         raise InputError("; ".join(problems) + "; check the path and its permissions")
@@ -80,41 +80,41 @@ def check_rules_and_model(config: Config) -> None:
         check_triage(config)
 
 
-def _stages(config: Config) -> frozenset[Stage]:
-    stages = {Stage.PUBLISH}
+def _queues(config: Config) -> frozenset[Queue]:
+    queues = {Queue.PUBLISH}
     if config.triage.in_daemon:
-        stages.add(Stage.TRIAGE)
+        queues.add(Queue.TRIAGE)
         if config.restart.mode is not Mode.OFF:
-            stages.add(Stage.RESTART)
-    return frozenset(stages)
+            queues.add(Queue.RESTART)
+    return frozenset(queues)
 
 
-def _runs(store: Store, stage: Stage, config: Config) -> bool:
+def _runs(store: Store, queue: Queue, config: Config) -> bool:
     """A stage that is turned off gets no new work, and still sees to what it was given."""
-    has_plans = stage is Stage.RESTART and any(plans.count(store, step) for step in Step)
-    return stage in _stages(config) or has_plans or work.any_left(store, stage)
+    has_plans = queue is Queue.RESTART and any(plans.count(store, step) for step in Step)
+    return queue in _queues(config) or has_plans or work.any_left(store, queue)
 
 
 # A stage that is turned off is not even imported.
-def _output(store: Store, records: list[LogSource], config: Config) -> Loop:
+def _output(store: Store, records: list[LogSource], config: Config) -> Stage:
     from finishd.stages.ingest.output.stage import OutputSource
 
     return OutputSource(store, config, lambda: all(each.idle() for each in records))
 
 
-def _sacct(store: Store, config: Config) -> Loop:
+def _sacct(store: Store, config: Config) -> Stage:
     from finishd.stages.ingest.sacct import SacctSource
 
     return SacctSource(store, config)
 
 
-def _triage(store: Store, config: Config) -> Loop:
-    from finishd.stages.triage.stage import TriageLoop
+def _triage(store: Store, config: Config) -> Stage:
+    from finishd.stages.triage.stage import TriageStage
 
-    return TriageLoop(store, config)
+    return TriageStage(store, config)
 
 
-def _restart(store: Store, config: Config) -> Loop:
-    from finishd.stages.restart.stage import RestartLoop
+def _restart(store: Store, config: Config) -> Stage:
+    from finishd.stages.restart.stage import RestartStage
 
-    return RestartLoop(store, config)
+    return RestartStage(store, config)

@@ -9,9 +9,9 @@ from finishd.service.process import Settings
 from finishd.service.supervisor import supervise
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.publish import make_publisher
-from finishd.stages.restart.consumer import VerdictFeed
-from finishd.stages.restart.stage import RestartLoop
-from finishd.store.database import Stage, Store
+from finishd.stages.restart.consumer import VerdictConsumer
+from finishd.stages.restart.stage import RestartStage
+from finishd.store.database import Queue, Store
 from finishd.store.lock import exclusive
 
 
@@ -19,15 +19,15 @@ def run_restarter(load_config: Callable[[], Config]) -> None:
     """`load_config` is called again on SIGHUP."""
     settings = Settings(load_config, _check)
     config = settings.at_start
-    stages = (Stage.RESTART, Stage.PUBLISH)
-    with exclusive(config.state_path), Store(config.state_path, stages) as store:
-        loops = [
-            VerdictFeed(store, config),
-            RestartLoop(store, config),
+    queues = (Queue.RESTART, Queue.PUBLISH)
+    with exclusive(config.state_path), Store(config.state_path, queues) as store:
+        stages = [
+            VerdictConsumer(store, config),
+            RestartStage(store, config),
             make_publisher(store, config),
             Housekeeping(store, config),
         ]
-        supervise(loops, config, settings.reload)
+        supervise(stages, config, settings.reload)
 
 
 def _check(config: Config) -> None:

@@ -8,7 +8,7 @@ import structlog
 
 from finishd.config.settings import Config
 from finishd.errors import StateError
-from finishd.stages.stage import Loop
+from finishd.stages.stage import Stage
 from finishd.store.database import is_damage
 
 log = structlog.get_logger()
@@ -17,11 +17,11 @@ _LONGEST_ERROR_PAUSE_S = 10
 
 
 class Runner(threading.Thread):
-    """Repeats one loop's step. An error costs a round, unless going on cannot help."""
+    """Repeats one stage's step. An error costs a round, unless going on cannot help."""
 
-    def __init__(self, loop: Loop, stopping: threading.Event) -> None:
-        super().__init__(name=loop.name, daemon=True)
-        self.loop = loop
+    def __init__(self, stage: Stage, stopping: threading.Event) -> None:
+        super().__init__(name=stage.name, daemon=True)
+        self.stage = stage
         self.new_config: Config | None = None
         self.fatal: BaseException | None = None
         self.failures = 0
@@ -34,20 +34,20 @@ class Runner(threading.Thread):
         """False once the thread has ended, or it or a helper has been busy for `stall_s`."""
         began = self._step_began
         busy_s = 0 if began is None else time.monotonic() - began
-        return self.is_alive() and max(busy_s, self.loop.health().busy_s) < stall_s
+        return self.is_alive() and max(busy_s, self.stage.health().busy_s) < stall_s
 
     def run(self) -> None:
         while True:
-            self.loop.wake.clear()
+            self.stage.wake.clear()
             if self._stopping.is_set():
                 break
             self._step_began = time.monotonic()
             pause_s = self._step()
             self._step_began = None
             if pause_s > 0:
-                (self._stopping if self.failures else self.loop.wake).wait(pause_s)
+                (self._stopping if self.failures else self.stage.wake).wait(pause_s)
         try:
-            self.loop.close()
+            self.stage.close()
         except (sqlite3.DatabaseError, StateError) as error:
             log.error("store_unavailable", stage=self.name, error=str(error))
         except Exception:
@@ -57,8 +57,8 @@ class Runner(threading.Thread):
         try:
             if config := self.new_config:
                 self.new_config = None
-                self.loop.reload(config)
-            pause_s = self.loop.step()
+                self.stage.reload(config)
+            pause_s = self.stage.step()
         except Exception as error:
             self.last_error = f"{type(error).__name__}: {error}"[:300]
             self.failures += 1

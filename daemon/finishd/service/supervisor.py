@@ -14,7 +14,7 @@ from finishd.errors import FinishdError
 from finishd.service import systemd
 from finishd.service.monitoring.monitor import Monitor
 from finishd.service.runner import Runner
-from finishd.stages.stage import Loop
+from finishd.stages.stage import Stage
 from finishd.store.database import damage_error, is_damage
 
 log = structlog.get_logger()
@@ -23,12 +23,14 @@ _STOP_TIMEOUT_S = 10
 
 
 def supervise(
-    loops: Sequence[Loop],
+    stages: Sequence[Stage],
     config: Config,
     reload_config: Callable[[], Config],
+    *,
+    has_state: bool = True,
     once: bool = False,
 ) -> None:
-    """Run until SIGTERM or SIGINT; with `once`, until all loops, given upstream first, are idle.
+    """Run until SIGTERM or SIGINT; with `once`, until all stages, given upstream first, are idle.
 
     On SIGHUP `reload_config` gives new settings, or raises FinishdError to keep the old ones.
     """
@@ -37,8 +39,8 @@ def supervise(
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         # A handler runs between any two bytecodes, so it takes no lock.
         signal.signal(number, lambda received, _: signals.append(received))
-    runners = [Runner(loop, stopping) for loop in loops]
-    monitor = Monitor(runners, config)
+    runners = [Runner(stage, stopping) for stage in stages]
+    monitor = Monitor(runners, config, config.state_path if has_state else None)
     # A batch is thousands of records without cycles, over which the collector would go in vain.
     gc.freeze()
     gc.set_threshold(20_000)
@@ -50,7 +52,7 @@ def supervise(
                 if signals.pop(0) != signal.SIGHUP:
                     break
                 _reload(runners, monitor, reload_config)
-            if once and all(loop.idle() for loop in loops):
+            if once and all(stage.idle() for stage in stages):
                 break
             monitor.beat()
             watchdog.feed(monitor.config.stall_s)
@@ -71,7 +73,7 @@ def _start(runners: Sequence[Runner], monitor: Monitor, *, serve: bool) -> None:
             monitor.bind()
     except FinishdError:
         for runner in runners:
-            runner.loop.close()
+            runner.stage.close()
         raise
     for runner in runners:
         runner.start()
@@ -98,7 +100,7 @@ def _reload(
         monitor.reload(config)
         for runner in runners:
             runner.new_config = config
-            runner.loop.wake.set()
+            runner.stage.wake.set()
         log.info("reloaded")
     monitor.beat(at_once=True)
     systemd.notify("READY=1")
@@ -109,7 +111,7 @@ def _stop(runners: Sequence[Runner], monitor: Monitor, stopping: threading.Event
     monitor.close()
     stopping.set()
     for runner in runners:
-        runner.loop.wake.set()
+        runner.stage.wake.set()
     deadline = time.monotonic() + _STOP_TIMEOUT_S
     for runner in runners:
         runner.join(max(0, deadline - time.monotonic()))

@@ -4,47 +4,48 @@ import threading
 from collections.abc import Callable
 
 from finishd.config.settings import Config
-from finishd.stages.stage import Health, Loop
+from finishd.model.health import Health
+from finishd.stages.stage import Stage
 
 
-class Switch(Loop):
-    """Holds the loop that `make` builds for as long as the settings say it is `wanted`."""
+class Switch(Stage):
+    """Holds the stage that `make` builds for as long as the settings say it is `wanted`."""
 
     def __init__(
         self,
         name: str,
         config: Config,
         wanted: Callable[[Config], bool],
-        make: Callable[[Config], Loop],
+        make: Callable[[Config], Stage],
     ) -> None:
         super().__init__(name)
-        self.inner: Loop | None = None
+        self._inner: Stage | None = None
         self._wanted = wanted
         self._make = make
         self.reload(config)
 
     def step(self) -> float:
-        return self.inner.step() if self.inner else 3600
+        return self._inner.step() if self._inner else 3600
 
     def idle(self) -> bool:
-        inner = self.inner
+        inner = self._inner
         return inner is None or inner.idle()
 
     def health(self) -> Health:
-        inner = self.inner
+        inner = self._inner
         return inner.health() if inner else Health()
 
     def reload(self, config: Config) -> None:
         if not self._wanted(config):
             self.close()
-        elif self.inner:
-            self.inner.reload(config)
+        elif self._inner:
+            self._inner.reload(config)
         else:
-            self.inner = self._make(config)
-            self.wake = self.inner.wake
+            self._inner = self._make(config)
+            self.wake = self._inner.wake
 
     def close(self) -> None:
-        inner, self.inner = self.inner, None
+        inner, self._inner = self._inner, None
         if inner:
             self.wake = threading.Event()
             inner.close()

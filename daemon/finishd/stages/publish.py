@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
-from finishd.broker.publisher import Outgoing, Publisher
+from finishd.broker.publisher import MAX_MESSAGE_BYTES, Outgoing, Publisher, refusal_problem
 from finishd.broker.topology import Topology
 from finishd.config.settings import Config
-from finishd.stages.stage import Loop
+from finishd.model.health import Health
+from finishd.stages.stage import Stage
 from finishd.store import set_aside, work
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 from finishd.store.messages import LEGACY
 from finishd.store.work import Work
 
@@ -20,9 +21,6 @@ log = structlog.get_logger()
 
 Show = Callable[[Sequence[bytes]], None]
 """Writes encoded messages out, and returns once they have left the process."""
-
-MAX_MESSAGE_BYTES = 15 * 2**20
-"""RabbitMQ 4 closes the channel on 16 MiB, so such a message would block all others for good."""
 
 _RETRY_S = 5
 
@@ -32,8 +30,8 @@ def show_json_lines(bodies: Sequence[bytes]) -> None:
     sys.stdout.buffer.flush()
 
 
-def make_publisher(store: Store, config: Config, show: Show = show_json_lines) -> Loop:
-    return BrokerLoop(store, config) if config.amqp.enabled else PrintLoop(store, show)
+def make_publisher(store: Store, config: Config, show: Show = show_json_lines) -> Stage:
+    return BrokerStage(store, config) if config.amqp.enabled else PrintStage(store, show)
 
 
 def topology_of(config: Config) -> Topology:
@@ -42,40 +40,31 @@ def topology_of(config: Config) -> Topology:
     return Topology(amqp.exchange, (*amqp.queues, *for_workers), legacy=amqp.legacy_finish)
 
 
-def refusal_problem(routing_key: str) -> str:
-    return (
-        f"the broker refuses messages such as {routing_key}, so they wait; "
-        "find the full queue with `rabbitmqctl list_queues`, and consume it or raise its limit"
-    )
-
-
-class _PublishLoop(Loop):
+class _PublishStage(Stage):
     def __init__(self, store: Store) -> None:
-        super().__init__("publish", store.arrived[Stage.PUBLISH])
+        super().__init__("publish", store.arrived[Queue.PUBLISH])
         self._store = store
-        self.problem: str | None = None
-        """Why messages are not being delivered, where the link's state does not say it."""
 
     def idle(self) -> bool:
-        return not work.any_left(self._store, Stage.PUBLISH)
+        return not work.any_left(self._store, Queue.PUBLISH)
 
 
-class PrintLoop(_PublishLoop):
+class PrintStage(_PublishStage):
     def __init__(self, store: Store, show: Show) -> None:
         super().__init__(store)
         self._show = show
 
     def step(self) -> float:
-        batch = work.due(self._store, Stage.PUBLISH, time.time(), 1000)
-        batch += work.fresh(self._store, Stage.PUBLISH, 0, 1000)
+        batch = work.due(self._store, Queue.PUBLISH, time.time(), 1000)
+        batch += work.fresh(self._store, Queue.PUBLISH, 0, 1000)
         if not batch:
             return 1
         self._show([item.body for item in batch if item.kind != LEGACY])
-        work.finish(self._store, Stage.PUBLISH, batch)
+        work.finish(self._store, Queue.PUBLISH, batch)
         return 0
 
 
-class BrokerLoop(_PublishLoop):
+class BrokerStage(_PublishStage):
     """A message leaves the store's queue only when each of our queues for it holds it."""
 
     def __init__(self, store: Store, config: Config) -> None:
@@ -83,6 +72,7 @@ class BrokerLoop(_PublishLoop):
         self._window = config.amqp.window
         self._in_flight: set[int] = set()
         self._answered: list[tuple[Work, bool]] = []
+        self._problem: str | None = None
         self._last_seq = 0
         self._retry_at = 0.0
         self.link: Publisher[Work] = Publisher(config.amqp, topology_of(config), self.wake)
@@ -95,6 +85,9 @@ class BrokerLoop(_PublishLoop):
         self._record_answers()
         self._look_for_refused()
         return 1
+
+    def health(self) -> Health:
+        return Health(problem=self._problem, brokers=(self.link.health(),))
 
     def close(self) -> None:
         """Wait briefly for the confirms under way: each one saves a repeat."""
@@ -109,8 +102,8 @@ class BrokerLoop(_PublishLoop):
 
     def _look_for_refused(self) -> None:
         """The store is asked, since what was refused before a restart still waits."""
-        refused = work.due(self._store, Stage.PUBLISH, math.inf, 1)
-        self.problem = refusal_problem(refused[0].routing_key) if refused else None
+        refused = work.due(self._store, Queue.PUBLISH, math.inf, 1)
+        self._problem = refusal_problem(refused[0].routing_key) if refused else None
 
     def _fill_window(self) -> None:
         confirmed = len(self._answered) + self.link.unchecked
@@ -119,10 +112,10 @@ class BrokerLoop(_PublishLoop):
             return
         batch: list[Work] = []
         if time.monotonic() >= self._retry_at:
-            retries = work.due(self._store, Stage.PUBLISH, time.time(), room)
+            retries = work.due(self._store, Queue.PUBLISH, time.time(), room)
             batch = [item for item in retries if item.seq not in self._in_flight]
             self._retry_at = 0 if retries else time.monotonic() + 1
-        if fresh := work.fresh(self._store, Stage.PUBLISH, self._last_seq, room - len(batch)):
+        if fresh := work.fresh(self._store, Queue.PUBLISH, self._last_seq, room - len(batch)):
             self._last_seq = fresh[-1].seq
             batch += fresh
         self._in_flight.update(item.seq for item in batch)
@@ -145,10 +138,10 @@ class BrokerLoop(_PublishLoop):
                     log.error("message_too_large", attempt_id=item.attempt_id, reason=reason)
                     set_aside.add(self._store, "malformed", item.routing_key, 0, reason, item.body)
                     done.append(item)
-            work.finish(self._store, Stage.PUBLISH, done)
+            work.finish(self._store, Queue.PUBLISH, done)
             if refused:
                 delay_s = min(_RETRY_S * (1 + refused[0].tries), work.LONGEST_DELAY_S)
-                work.put_off(self._store, Stage.PUBLISH, refused, time.time() + delay_s)
+                work.put_off(self._store, Queue.PUBLISH, refused, time.time() + delay_s)
                 log.warning(
                     "messages_refused",
                     reason="no queue is bound, or the queue is full",

@@ -2,19 +2,12 @@
 
 import threading
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 from finishd.config.settings import Config
+from finishd.model.health import Health
 
 
-class Health(NamedTuple):
-    problem: str | None = None
-    """What keeps the stage from doing its job although its steps succeed, with the remedy."""
-    busy_s: float = 0
-    """The longest that one of its helper threads has been at a single piece of work."""
-
-
-class Loop(ABC):
+class Stage(ABC):
     """An exception from `step` is logged and costs one round, so a step must be safe to repeat."""
 
     def __init__(self, name: str, wake: threading.Event | None = None) -> None:
@@ -31,14 +24,14 @@ class Loop(ABC):
 
     @abstractmethod
     def idle(self) -> bool:
-        """Whether all that was there has been handled. `--once` ends when every loop is idle."""
+        """Whether all that was there has been handled. `--once` ends when every stage is idle."""
 
     def health(self) -> Health:
         """Called on other threads."""
         return Health()
 
     def reload(self, config: Config) -> None:  # noqa: B027
-        """Take on new settings. Called on the loop's thread, between steps."""
+        """Take on new settings. Called on the stage's thread, between steps."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of threads, processes and connections. Called on the loop's thread."""
+        """Let go of threads, processes and connections. Called on the stage's thread."""

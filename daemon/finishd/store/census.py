@@ -8,18 +8,18 @@ from pathlib import Path
 
 from finishd.model.masking import mask_bytes
 from finishd.store import lock
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 from finishd.store.set_aside import SetAside
 
 
-def waiting(store: Store, stage: Stage) -> tuple[int, float | None]:
-    """How many messages await the stage, and when the oldest of them was stored."""
-    [count] = store.db.execute("SELECT count(*) FROM work WHERE stage = ?", (stage,)).fetchone()
+def waiting(store: Store, queue: Queue) -> tuple[int, float | None]:
+    """How many messages are in the queue, and when the oldest of them was stored."""
+    [count] = store.db.execute("SELECT count(*) FROM work WHERE stage = ?", (queue,)).fetchone()
     [stored_at] = store.db.execute(
         "SELECT min(stored_at) FROM messages WHERE seq IN ("
         " (SELECT min(seq) FROM work WHERE stage = ?1 AND due_at = 0),"
         " (SELECT min(seq) FROM work WHERE stage = ?1 AND due_at > 0))",
-        (stage,),
+        (queue,),
     ).fetchone()
     return count, stored_at
 

@@ -19,8 +19,8 @@ FILE_NAME = "finishd.db"
 _ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
 
 
-class Stage(StrEnum):
-    """The stages that take their work from the store."""
+class Queue(StrEnum):
+    """The work that awaits each stage."""
 
     PUBLISH = "publish"
     TRIAGE = "triage"
@@ -30,16 +30,16 @@ class Stage(StrEnum):
 class Store:
     """The state folder's database. Threads share the object and each gets its own connection.
 
-    New messages are queued for `stages`. Without `create`, a missing store is an error.
+    New messages are queued for `queues`. Without `create`, a missing store is an error.
     """
 
-    def __init__(self, folder: Path, stages: Iterable[Stage] = (), *, create: bool = True) -> None:
+    def __init__(self, folder: Path, queues: Iterable[Queue] = (), *, create: bool = True) -> None:
         self.path = folder / FILE_NAME
-        self.stages = frozenset(stages)
-        self.arrived = {stage: threading.Event() for stage in Stage}
-        """Set once work for the stage has been committed."""
-        self.woken: set[Stage] = set()
-        """The stages for which the open transaction queued work."""
+        self.queues = frozenset(queues)
+        self.arrived = {queue: threading.Event() for queue in Queue}
+        """Set once work for the queue has been committed."""
+        self.woken: set[Queue] = set()
+        """The queues for which the open transaction queued work."""
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
         # SQLite's own lock is polled with sleeps of up to 100 ms; this one hands over at once.
@@ -95,8 +95,8 @@ class Store:
             try:
                 yield db
                 db.commit()
-                for stage in self.woken:
-                    self.arrived[stage].set()
+                for queue in self.woken:
+                    self.arrived[queue].set()
             finally:
                 self.woken.clear()
                 db.rollback()

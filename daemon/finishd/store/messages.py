@@ -16,7 +16,7 @@ from finishd.model.message import (
     routing_key,
 )
 from finishd.store.bulk import insert_rows
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 
 LEGACY = "legacy"
 """The kind of a `Finish` message, which is published but is no `Message`."""
@@ -26,7 +26,7 @@ _QUEUE = "INSERT INTO work (stage, due_at, seq)"
 
 
 def add(store: Store, messages: Iterable[Message], *, publish: bool = True) -> list[Message]:
-    """Store the messages and queue them for the store's stages. Returns those that were new.
+    """Store the messages and put them in the store's queues. Returns those that were new.
 
     `publish` is false for messages that came from the broker.
     """
@@ -45,23 +45,23 @@ def add(store: Store, messages: Iterable[Message], *, publish: bool = True) -> l
             )
             new = {seq: unique[attempt_id, kind] for seq, attempt_id, kind in added}
         work = [
-            (stage, 0, seq)
+            (queue, 0, seq)
             for seq, message in new.items()
-            for stage in _stages(message, publish)
-            if stage in store.stages
+            for queue in _queues(message, publish)
+            if queue in store.queues
         ]
         insert_rows(db, _QUEUE, work)
-        store.woken.update(stage for stage, _, _ in work)
+        store.woken.update(queue for queue, _, _ in work)
     return list(new.values())
 
 
-def _stages(message: Message, publish: bool) -> Iterator[Stage]:
+def _queues(message: Message, publish: bool) -> Iterator[Queue]:
     if publish:
-        yield Stage.PUBLISH
+        yield Queue.PUBLISH
     if isinstance(message, FinishedMessage) and message.data.needs_verdict:
-        yield Stage.TRIAGE
+        yield Queue.TRIAGE
     elif isinstance(message, VerdictMessage):
-        yield Stage.RESTART
+        yield Queue.RESTART
 
 
 def add_legacy(store: Store, job_id: str, attempt_id: str, body: bytes) -> None:
@@ -69,8 +69,8 @@ def add_legacy(store: Store, job_id: str, attempt_id: str, body: bytes) -> None:
     body = msgspec.json.encode(masked(msgspec.json.decode(body)))
     with store.transaction() as db:
         if insert_rows(db, _INSERT, [(attempt_id, LEGACY, job_id, "Finish", time.time(), body)]):
-            insert_rows(db, _QUEUE, [(Stage.PUBLISH, 0, last_seq(store))])
-            store.woken.add(Stage.PUBLISH)
+            insert_rows(db, _QUEUE, [(Queue.PUBLISH, 0, last_seq(store))])
+            store.woken.add(Queue.PUBLISH)
 
 
 def about_job(store: Store, job_id: str) -> list[Message]:

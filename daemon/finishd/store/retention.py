@@ -2,7 +2,7 @@
 
 import time
 
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 
 _BATCH = 2000
 
@@ -38,10 +38,10 @@ def prune(store: Store, cutoff: float, after_seq: int = 0) -> int | None:
 def _unhandled(store: Store, after_seq: int, last_seq: int) -> set[int]:
     return {
         seq
-        for stage in Stage
+        for queue in Queue
         for due in ("due_at = 0", "due_at > 0")
         for (seq,) in store.db.execute(
             f"SELECT seq FROM work WHERE stage = ? AND {due} AND seq > ? AND seq <= ?",
-            (stage, after_seq, last_seq),
+            (queue, after_seq, last_seq),
         )
     }

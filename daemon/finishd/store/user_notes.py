@@ -2,14 +2,15 @@
 
 from finishd.store.database import Store
 from finishd.store.notes import StoredNotes
+from finishd.store.positions import READER_SCOPES
 
 MAX_BYTES = 32 * 2**20
 
 _WRITTEN = "user-notes-written"
 
 
-def trim(store: Store, prefix: str, uid: int, written_bytes: int) -> int:
-    """Drop the user's oldest notes under `prefix` that exceed the limit, and say how many.
+def trim(store: Store, uid: int, written_bytes: int) -> int:
+    """Drop the user's oldest notes that exceed the limit, and say how many.
 
     They are measured only each time a quarter of the limit has been written.
     """
@@ -24,7 +25,7 @@ def trim(store: Store, prefix: str, uid: int, written_bytes: int) -> int:
         for scope, key, size in db.execute(
             "SELECT scope, key, length(scope) + length(key) + length(value) FROM notes"
             " WHERE scope GLOB ? ORDER BY updated_at DESC",
-            (f"{prefix}*//{uid}",),
+            (f"{READER_SCOPES}*//{uid}",),
         ):
             if (room := room - size) < 0:
                 surplus.append((scope, key))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from finishd.store.bulk import in_groups, marks
-from finishd.store.database import Stage, Store, check_json
+from finishd.store.database import Queue, Store, check_json
 
 
 class Work(NamedTuple):
@@ -29,19 +29,19 @@ _DELETE = "DELETE FROM work WHERE stage = ? AND due_at = ? AND seq IN "
 LONGEST_DELAY_S = 300
 
 
-def fresh(store: Store, stage: Stage, after_seq: int, limit: int) -> list[Work]:
+def fresh(store: Store, queue: Queue, after_seq: int, limit: int) -> list[Work]:
     """Work that was never put off, in order. Pass the last `seq` taken to get what follows it."""
     rows = store.db.execute(
-        _SELECT + "due_at = 0 AND work.seq > ? ORDER BY work.seq LIMIT ?", (stage, after_seq, limit)
+        _SELECT + "due_at = 0 AND work.seq > ? ORDER BY work.seq LIMIT ?", (queue, after_seq, limit)
     )
     return _as_work(rows)
 
 
-def due(store: Store, stage: Stage, now: float, limit: int) -> list[Work]:
+def due(store: Store, queue: Queue, now: float, limit: int) -> list[Work]:
     """Work that was put off and whose time has come, or that a clock set back left stranded."""
     query = _SELECT + "due_at > ? AND due_at <= ? ORDER BY due_at LIMIT ?"
-    rows = store.db.execute(query, (stage, 0, now, limit)).fetchall()
-    rows += store.db.execute(query, (stage, now + LONGEST_DELAY_S + 1, 1e18, limit - len(rows)))
+    rows = store.db.execute(query, (queue, 0, now, limit)).fetchall()
+    rows += store.db.execute(query, (queue, now + LONGEST_DELAY_S + 1, 1e18, limit - len(rows)))
     return _as_work(rows)
 
 
@@ -52,31 +52,31 @@ def _as_work(rows: Iterable[Iterable[object]]) -> list[Work]:
     return taken
 
 
-def finish(store: Store, stage: Stage, done: Iterable[Work]) -> None:
+def finish(store: Store, queue: Queue, done: Iterable[Work]) -> None:
     by_due: defaultdict[float, list[int]] = defaultdict(list)
     for work in done:
         by_due[work.due_at].append(work.seq)
     with store.transaction() as db:
         for due_at, seqs in by_due.items():
             for some in in_groups(seqs):
-                db.execute(_DELETE + marks(len(some)), (stage, due_at, *some))
+                db.execute(_DELETE + marks(len(some)), (queue, due_at, *some))
 
 
-def put_off(store: Store, stage: Stage, later: Iterable[Work], due_at: float) -> None:
+def put_off(store: Store, queue: Queue, later: Iterable[Work], due_at: float) -> None:
     """Try again at `due_at`, which is at most `LONGEST_DELAY_S` away."""
     with store.transaction() as db:
         db.executemany(
             "UPDATE work SET due_at = ?, tries = tries + 1"
             " WHERE stage = ? AND due_at = ? AND seq = ?",
-            [(due_at, stage, work.due_at, work.seq) for work in later],
+            [(due_at, queue, work.due_at, work.seq) for work in later],
         )
 
 
-def any_left(store: Store, stage: Stage) -> bool:
-    row = store.db.execute("SELECT 1 FROM work WHERE stage = ? LIMIT 1", (stage,)).fetchone()
+def any_left(store: Store, queue: Queue) -> bool:
+    row = store.db.execute("SELECT 1 FROM work WHERE stage = ? LIMIT 1", (queue,)).fetchone()
     return row is not None
 
 
-def backlog(store: Store) -> dict[Stage, int]:
+def backlog(store: Store) -> dict[Queue, int]:
     counts = dict(store.db.execute("SELECT stage, count(*) FROM work GROUP BY stage"))
-    return {stage: counts.get(stage, 0) for stage in Stage}
+    return {queue: counts.get(queue, 0) for queue in Queue}

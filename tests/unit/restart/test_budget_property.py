@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from finishd.config.restart import RestartConfig
 from finishd.model.verdict import Cause
 from finishd.policy.answers import Restart
-from finishd.stages.restart.decider import Judge
+from finishd.stages.restart.decider import Decider
 from finishd.store.database import Store
 from tests.unit.restart.builders import NOW, ending, live, verdict
 
@@ -86,12 +86,12 @@ def test_the_policy_never_exceeds_a_budget(store, policy, scheduler_counts, hist
                     failure["checkpoint"],
                     fingerprint=failure["fingerprint"],
                 )
-                # A new judge each time, as after a restart of the daemon.
-                judge = Judge(store, policy)
-                answer = judge.screen(said, now) or judge.judge(said, state, True, now)
+                # A new decider each time, as after a restart of the daemon.
+                decider = Decider(store, policy)
+                answer = decider.screen(said, now) or decider.decide(said, state, True, now)
                 if not isinstance(answer, Restart):
                     continue
-                judge.grant(said, state, now)
+                decider.grant(said, state, now)
                 grants.append((now, user, array_id))
                 job.memory_bytes = answer.changes.memory_bytes or job.memory_bytes
                 assert [at for at, *_ in grants].count(now) == 1

@@ -10,7 +10,7 @@ from finishd.config.settings import Config
 from finishd.model.ending import Scheduler, State
 from finishd.model.live import Phase
 from finishd.schedulers.controls import make_control
-from finishd.stages.restart.decider import Judge
+from finishd.stages.restart.decider import Decider
 from finishd.store import past_attempts
 from finishd.store.database import Store
 from tests.unit.restart.builders import NOW, ending, live, verdict
@@ -25,10 +25,10 @@ def store(tmp_path):
 
 
 def judged(store, ended, job, **policy):
-    judge, about = Judge(store, RestartConfig(**policy)), verdict(of=ended)
-    code = judge.judge(about, job, True, ended.ended_at).code
+    decider, about = Decider(store, RestartConfig(**policy)), verdict(of=ended)
+    code = decider.decide(about, job, True, ended.ended_at).code
     if code == "restartable_cause":
-        judge.grant(about, job, ended.ended_at)
+        decider.grant(about, job, ended.ended_at)
     return code
 
 

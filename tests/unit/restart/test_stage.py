@@ -14,9 +14,9 @@ from finishd.model.verdict import Cause
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.restart import actor
 from finishd.stages.restart import stage as loop
-from finishd.stages.restart.stage import RestartLoop
+from finishd.stages.restart.stage import RestartStage
 from finishd.store import brakes, messages, plans
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 from tests.support.commands import finishd, json_lines
 from tests.support.fake_lsf import FakeLsf
 from tests.unit.restart import builders
@@ -33,7 +33,7 @@ def ending(job_id="7", attempt=0, **fields):
 class Stand:
     def __init__(self, folder, store):
         self.store, self.lsf = store, FakeLsf(folder / "lsf")
-        self.loop = RestartLoop(store, self.config())
+        self.loop = RestartStage(store, self.config())
 
     def config(self, **restart):
         settings = {"mode": "enforce", "backoff_s": 0, "max_age_s": 86400, **restart}
@@ -43,7 +43,7 @@ class Stand:
 
     def set(self, **restart):
         """A new loop, as after a restart of the daemon."""
-        self.loop = RestartLoop(self.store, self.config(**restart))
+        self.loop = RestartStage(self.store, self.config(**restart))
 
     def give(self, *verdicts):
         messages.add(self.store, [verdict_message(each, BEGIN) for each in verdicts])
@@ -76,7 +76,7 @@ class Stand:
 def stand(tmp_path, monkeypatch):
     for module in (actor, loop):
         monkeypatch.setattr(module, "RETRY_S", 0.02)
-    with Store(tmp_path / "state", [Stage.RESTART]) as store:
+    with Store(tmp_path / "state", [Queue.RESTART]) as store:
         yield Stand(tmp_path, store)
 
 

@@ -22,7 +22,7 @@ listed = os.getgrouplist
 os.getgrouplist = lambda name, gid: [*listed(name, gid), 54000]
 from finishd.files.access import Opener
 from finishd.follow.pattern import Pattern
-opener, results = Opener([sys.argv[1]], map(Pattern, sys.argv[2:])), []
+opener, results = Opener([sys.argv[1]], lambda path: any(Pattern(glob).matches(path) for glob in sys.argv[2:])), []
 for owner, path in json.load(sys.stdin):
     try:
         with opener.open(path, owner) as file:

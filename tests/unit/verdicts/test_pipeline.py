@@ -21,10 +21,10 @@ from finishd.schedulers.controls import make_control
 from finishd.schedulers.slurm.control import SlurmControl
 from finishd.stages.triage import locate
 from finishd.stages.triage import stage as loop
-from finishd.stages.triage.pipeline import Pipeline, check_triage, judge_endings
-from finishd.stages.triage.stage import TriageLoop
+from finishd.stages.triage.pipeline import Pipeline, check_triage, verdicts_of
+from finishd.stages.triage.stage import TriageStage
 from finishd.store import messages
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 from tests.support import labs
 from tests.support.commands import finishd
 from tests.support.hangs import hanging, readers
@@ -383,7 +383,7 @@ def test_rules_reload_and_a_bad_file_keeps_the_old_ones(jobs, tmp_path):
 def test_offline_verdicts_come_in_the_order_of_the_endings(folder):
     jobs = Jobs(folder, None)
     endings = [jobs.make(1, ECC), jobs.make(2, state="completed"), *map(jobs.make, range(3, 4500))]
-    verdicts = list(judge_endings(endings, config_of()))
+    verdicts = list(verdicts_of(endings, config_of()))
     assert [each.job_id for each in verdicts] == ["1", *map(str, range(3, 4500))]
     assert verdicts[0].cause == "gpu_hardware"
 
@@ -394,14 +394,14 @@ def test_the_stage_lets_a_fresh_failure_pass_an_array_and_loses_none(folder, tmp
     endings = [*(jobs.make(f"5_{task}") for task in range(2000)), jobs.make(6, ECC)]
 
     def run(store, done):
-        with contextlib.closing(TriageLoop(store, config_of())) as stage:
+        with contextlib.closing(TriageStage(store, config_of())) as stage:
             while not done(stage):
                 stage.wake.clear()
                 stage.wake.wait(min(stage.step(), 0.05))
 
-    with Store(tmp_path, [Stage.TRIAGE]) as store:
+    with Store(tmp_path, [Queue.TRIAGE]) as store:
         messages.add(store, map(finished_message, endings))
         run(store, lambda _: len(messages.about_job(store, "6")) == 2)
         assert len(messages.about_job(store, "5_1999")) == 1
-        run(store, TriageLoop.idle)
+        run(store, TriageStage.idle)
         assert len(list(messages.newest_first(store, "verdict"))) == len(endings)

@@ -130,7 +130,7 @@ def _read_logs(
 ) -> None:
     from finishd.schedulers.offline import read_endings
     from finishd.service.logging import set_up_logs
-    from finishd.stages.triage.pipeline import judge_endings
+    from finishd.stages.triage.pipeline import verdicts_of
 
     def on_malformed(name: str, record: Malformed) -> None:
         remarks.could_not_read(name, f"byte {record.offset}", record.reason)
@@ -147,7 +147,7 @@ def _read_logs(
     set_up_logs("error")
     # Months of old logs would keep a model busy for days.
     llm = msgspec.structs.replace(config.llm, enabled=False)
-    for verdict in judge_endings(in_period(), msgspec.structs.replace(config, llm=llm)):
+    for verdict in verdicts_of(in_period(), msgspec.structs.replace(config, llm=llm)):
         history.add_verdict(verdict)
 
 

@@ -1,15 +1,16 @@
 """Endings made from a job's output."""
 
-import pwd
+import os
 import re
 from datetime import UTC, datetime, tzinfo
 from pathlib import PurePath
 
+import msgspec
+
+from finishd.files.names import path_text, user_of
 from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
 from finishd.model.verdict import Cause
 from finishd.schedulers.slurm.identity import slurm_attempt_id
-from finishd.stages.ingest.output.track import Stretch
-from finishd.stages.ingest.sink import path_text
 
 _DEFAULT_NAME = re.compile(r"slurm-(\d+(?:_\d+)?)\.\w+")
 _NUMBER = re.compile(r"([1-9][0-9]{0,9})(_[0-9]{1,7})?(?![0-9])")
@@ -28,6 +29,30 @@ _BY_RULE = {
 }
 
 
+class Stretch(msgspec.Struct, frozen=True, kw_only=True):
+    """The bytes of one attempt or cycle that is over."""
+
+    key: str
+    """Tells it from the job's others, if Slurm cannot."""
+    start: int
+    end: int
+    ended_at: float
+    cycle: int | None = None
+    """Set if a new cycle ended it, so that the job itself goes on."""
+    submitted_at: datetime | None = None
+    job_id: str | None = None
+    """Set if Slurm has said whose file it is."""
+    dated: bool = False
+    """Whether the log says when it ended. Else that is the file's time, which a copy changes."""
+    state: State | None = None
+    """What its last bytes show."""
+
+
+def is_a_copy(uid: object) -> bool:
+    """Whether a job's log that belongs to this other account was put there by an administrator."""
+    return uid in (0, os.geteuid())
+
+
 def job_id_of(path: str) -> str:
     """A guess: the id in `slurm-%j.out` or `slurm-%A_%a.out`, else the longest number."""
     name = PurePath(path_text(path))
@@ -38,13 +63,6 @@ def job_id_of(path: str) -> str:
         if numbers := [found for at in runs if (found := _NUMBER.match(text, at))]:
             return max(reversed(numbers), key=lambda found: len(found[1]))[0]
     return name.stem
-
-
-def user_of(uid: int) -> str | None:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return None
 
 
 def state_of(cause: Cause, rule: str | None) -> State:

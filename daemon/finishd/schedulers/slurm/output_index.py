@@ -5,10 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
+from finishd.files.names import user_of
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Ending
-from finishd.schedulers.slurm.output import job_id_of, user_of
-from finishd.stages.ingest.twins import is_a_copy
+from finishd.schedulers.slurm.output import is_a_copy, job_id_of
 
 _OUTPUT_AND_ERROR = 2
 _ANY_TIME_ZONE_S = 86400

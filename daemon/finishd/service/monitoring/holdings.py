@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 import msgspec
 
 from finishd.model.restarts import OpenBreaker, Pause
-from finishd.store import brakes, census, set_aside
-from finishd.store.database import Stage, Store
-from finishd.store.notes import StoredNotes
+from finishd.store import brakes, census, positions, set_aside
+from finishd.store.database import Queue, Store
 
 
 class Backlog(msgspec.Struct, frozen=True, kw_only=True):
@@ -18,7 +17,7 @@ class Backlog(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Holdings(msgspec.Struct, frozen=True, kw_only=True):
-    backlog: dict[Stage, Backlog]
+    backlog: dict[Queue, Backlog]
     pause: Pause | None
     open_breakers: list[OpenBreaker]
     set_aside: dict[set_aside.Kind, int]
@@ -30,7 +29,7 @@ class Holdings(msgspec.Struct, frozen=True, kw_only=True):
 def survey(store: Store) -> Holdings:
     now = datetime.now(UTC)
     backlog = {}
-    for stage in Stage:
+    for stage in Queue:
         count, since = census.waiting(store, stage)
         waited_s = None if since is None else round(max(0, now.timestamp() - since), 1)
         backlog[stage] = Backlog(messages=count, oldest_s=waited_s)
@@ -46,8 +45,5 @@ def survey(store: Store) -> Holdings:
 
 
 def _sacct_behind_s(store: Store, now: datetime) -> int | None:
-    if (note := StoredNotes(store, "sacct").get("cursor")) is None:
-        return None
-    from finishd.stages.ingest.sacct import Cursor
-
-    return max(0, int(now.timestamp()) - msgspec.json.decode(note, type=Cursor).asked_until)
+    cursor = positions.sacct_cursor(store)
+    return max(0, int(now.timestamp()) - cursor.asked_until) if cursor else None

@@ -3,23 +3,20 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
+from msgspec.structs import replace
 
-from finishd.broker.link import Link
 from finishd.config.settings import Config
-from finishd.model.ending import Scheduler
 from finishd.model.masking import mask_secrets
 from finishd.service import systemd
 from finishd.service.monitoring import pulse
-from finishd.service.monitoring.pulse import BrokerPulse, Pulse, SourcePulse, StagePulse
+from finishd.service.monitoring.pulse import Pulse, StagePulse
 from finishd.service.runner import Runner
-from finishd.service.switch import Switch
-from finishd.stages.housekeeping import Housekeeping
-from finishd.stages.stage import Loop
 
 if TYPE_CHECKING:
     from finishd.service.monitoring.server import Server
@@ -33,14 +30,12 @@ _REWRITE_EVERY_S = 10
 class Monitor:
     """The supervisor's thread calls `beat`. Any thread may call `pulse` and `counts`."""
 
-    def __init__(self, runners: Sequence[Runner], config: Config) -> None:
+    def __init__(self, runners: Sequence[Runner], config: Config, folder: Path | None) -> None:
         self.config = config
         self.reload_error: str | None = None
         self._runners = runners
         self._settings = config.monitoring
-        # A worker has no store to keep house in.
-        has_store = any(isinstance(runner.loop, Housekeeping) for runner in runners)
-        self._folder = config.state_path if has_store else None
+        self._folder = folder
         self._started_at = datetime.now(UTC).replace(microsecond=0)
         self._workdir = _workdir()
         self._server: Server | None = None
@@ -85,7 +80,7 @@ class Monitor:
             self._write(current)
 
     def pulse(self) -> Pulse:
-        loops = self._loops()
+        healths = [runner.stage.health() for runner in self._runners]
         return Pulse(
             pid=os.getpid(),
             started_at=self._started_at,
@@ -100,26 +95,28 @@ class Monitor:
                     alive=runner.alive(self.config.stall_s),
                     failures=runner.failures,
                     error=_text(runner.last_error) if runner.failures else None,
-                    problem=_text(
-                        runner.loop.health().problem or getattr(runner.loop, "problem", None)
-                    ),
+                    problem=_text(health.problem),
                 )
-                for runner in self._runners
+                for runner, health in zip(self._runners, healths, strict=True)
             ),
-            sources=tuple(source for loop in loops for source in _sources(loop)),
-            brokers=tuple(broker for loop in loops for broker in _brokers(loop)),
+            sources=tuple(
+                replace(each, problem=_text(each.problem))
+                for health in healths
+                for each in health.sources
+            ),
+            brokers=tuple(
+                replace(each, error=_text(each.error))
+                for health in healths
+                for each in health.brokers
+            ),
         )
 
     def counts(self) -> Counter[str]:
         """The totals of the stages that keep some."""
         totals: Counter[str] = Counter()
-        for loop in self._loops():
-            totals.update(getattr(loop, "counts", ()))
+        for runner in self._runners:
+            totals.update(runner.stage.health().counts)
         return totals
-
-    def _loops(self) -> list[Loop]:
-        loops = (runner.loop for runner in self._runners)
-        return list(filter(None, (it.inner if isinstance(it, Switch) else it for it in loops)))
 
     def _tell_systemd(self, current: Pulse) -> None:
         headline = (
@@ -140,34 +137,6 @@ class Monitor:
             if not self._unwritable:
                 log.warning("status_not_written", folder=str(self._folder), error=error.strerror)
             self._unwritable = True
-
-
-def _sources(loop: Loop) -> Iterator[SourcePulse]:
-    if loop.name == "sacct":
-        problem = _text(getattr(loop, "problem", None))
-        yield SourcePulse(scheduler=Scheduler.SLURM, kind="sacct", source="sacct", problem=problem)
-    is_log = loop.name.startswith("follow-")
-    for state in getattr(loop, "states", ()):
-        yield SourcePulse(
-            scheduler=Scheduler(loop.name.removeprefix("follow-")) if is_log else Scheduler.SLURM,
-            kind="log" if is_log else "output",
-            source=_text(state.source) or "",
-            files=state.files,
-            unread_bytes=state.unread_bytes if is_log else None,
-            problem=_text(state.problem),
-            partial=state.partial,
-        )
-
-
-def _brokers(loop: Loop) -> Iterator[BrokerPulse]:
-    for held in list(vars(loop).values()):
-        if isinstance(held, Link):
-            yield BrokerPulse(
-                link=type(held).__name__.lower(),
-                address=held.address,
-                state=held.state.value,
-                error=_text(held.last_error),
-            )
 
 
 def _text(text: str | None) -> str | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from finishd.config.restart import Mode
-from finishd.model.ending import Scheduler
+from finishd.model.health import BrokerHealth, SourceHealth
 
 FILE_NAME = "status.json"
 
@@ -23,28 +23,6 @@ class StagePulse(msgspec.Struct, frozen=True, kw_only=True):
     problem: str | None = None
 
 
-class SourcePulse(msgspec.Struct, frozen=True, kw_only=True):
-    scheduler: Scheduler
-    kind: str
-    """`log`, `output` or `sacct`."""
-    source: str
-    files: int | None = None
-    unread_bytes: int | None = None
-    behind_s: int | None = None
-    """For sacct: how long ago the period of its last answered query ended."""
-    problem: str | None = None
-    partial: bool = False
-    """The problem concerns some files of a glob, as one user can cause, and the rest is read."""
-
-
-class BrokerPulse(msgspec.Struct, frozen=True, kw_only=True):
-    link: str
-    """`publisher` or `consumer`."""
-    address: str
-    state: str
-    error: str | None = None
-
-
 class Pulse(msgspec.Struct, frozen=True, kw_only=True):
     pid: int
     started_at: datetime
@@ -55,8 +33,8 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
     monitoring_url: str | None = None
     reload_error: str | None = None
     stages: tuple[StagePulse, ...] = ()
-    sources: tuple[SourcePulse, ...] = ()
-    brokers: tuple[BrokerPulse, ...] = ()
+    sources: tuple[SourceHealth, ...] = ()
+    brokers: tuple[BrokerHealth, ...] = ()
 
     @property
     def alive(self) -> bool:

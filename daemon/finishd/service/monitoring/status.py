@@ -15,25 +15,24 @@ from msgspec.structs import replace
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
 from finishd.errors import StateError
-from finishd.follow.mark import SAMPLE_BYTES, Mark, continues
+from finishd.files.names import path_text
+from finishd.follow.mark import SAMPLE_BYTES, continues
 from finishd.follow.opened import OpenLog, signature
 from finishd.follow.pattern import Pattern, list_archives
 from finishd.follow.sweep import Sweep
 from finishd.model.ending import Scheduler
+from finishd.model.health import BrokerHealth, SourceHealth
 from finishd.model.restarts import OpenBreaker, Pause
 from finishd.service.monitoring import pulse
 from finishd.service.monitoring.holdings import Backlog, Holdings, survey
-from finishd.service.monitoring.pulse import BrokerPulse, Pulse, SourcePulse, StagePulse
-from finishd.stages.ingest.sink import MARKS, path_text
-from finishd.store import census, set_aside
-from finishd.store.database import Stage, Store, damage_error, is_damage
-from finishd.store.notes import StoredNotes
+from finishd.service.monitoring.pulse import Pulse, StagePulse
+from finishd.store import census, positions, set_aside
+from finishd.store.database import Queue, Store, damage_error, is_damage
 
 Daemon = Literal["running", "starting", "silent", "stopped"]
 
 _SILENT_AFTER_S = 60
 _FULL_BYTES = 2**16
-_MARK = msgspec.json.Decoder(Mark)
 
 
 class Status(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,9 +48,9 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     state_dir: str
     monitoring_url: str | None
     stages: tuple[StagePulse, ...]
-    sources: list[SourcePulse]
-    brokers: tuple[BrokerPulse, ...]
-    backlog: dict[Stage, Backlog]
+    sources: list[SourceHealth]
+    brokers: tuple[BrokerHealth, ...]
+    backlog: dict[Queue, Backlog]
     restart_mode: Mode
     pause: Pause | None
     open_breakers: list[OpenBreaker]
@@ -139,10 +138,10 @@ def _store_problems(holdings: Holdings, live: Pulse | None) -> Iterator[str]:
         )
 
 
-def _measured(store: Store, last: Pulse | None, config: Config) -> list[SourcePulse]:
+def _measured(store: Store, last: Pulse | None, config: Config) -> list[SourceHealth]:
     """The daemon's last sources, which flags may have named, as they are on disk now."""
     named = [
-        SourcePulse(scheduler=scheduler, kind="log", source=text)
+        SourceHealth(scheduler=scheduler, kind="log", source=text)
         for scheduler in Scheduler
         for text in config.of(scheduler).logs
     ]
@@ -151,7 +150,7 @@ def _measured(store: Store, last: Pulse | None, config: Config) -> list[SourcePu
     return [_measure(store, source, Path(last.workdir)) for source in last.sources]
 
 
-def _measure(store: Store, source: SourcePulse, workdir: Path) -> SourcePulse:
+def _measure(store: Store, source: SourceHealth, workdir: Path) -> SourceHealth:
     if source.kind != "log":
         return replace(source, files=None, problem=None)
     pattern = Pattern(str(workdir / os.path.expanduser(source.source)))  # noqa: PTH111
@@ -171,7 +170,7 @@ def _measure(store: Store, source: SourcePulse, workdir: Path) -> SourcePulse:
 
 def _unread_bytes(store: Store, log: str, archives: list[str], *, named: bool) -> int:
     """A compressed archive counts with its size on disk."""
-    marks = [_MARK.decode(note) for _, note in StoredNotes(store, MARKS + path_text(log)).items()]
+    marks = positions.marks(store, path_text(log)).values()
     done = {file for mark in marks for file in mark.files}
     total = 0
     for path in (log, *archives):

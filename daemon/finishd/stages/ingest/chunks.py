@@ -5,22 +5,15 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from finishd.files.names import path_text
 from finishd.model.ending import Ending, Scheduler
 from finishd.schedulers.condor.authors import as_jobs_of, ordinary_author
 from finishd.schedulers.reading import Reader
+from finishd.store import positions
 from finishd.store.database import Store
 from finishd.store.notes import StoredNotes
 from finishd.store.set_aside import MAX_RAW_BYTES
-from finishd_parsers.records import decode
 from finishd_parsers.times import from_epoch
-
-READER = "reader:"
-"""The scope of a reader's notes is this, followed by the log's path."""
-
-
-def path_text(path: str) -> str:
-    """A path that may hold any bytes, as text that SQLite and JSON take."""
-    return decode(os.fsencode(path))
 
 
 class Chunk(msgspec.Struct, frozen=True, kw_only=True, tag=True):
@@ -34,7 +27,6 @@ class Chunk(msgspec.Struct, frozen=True, kw_only=True, tag=True):
     legacy: dict[str, bytes]
     malformed: list[tuple[int, str, bytes]]
     """The offset in the file, the reason and the first bytes of each."""
-    scope: str
     notes: dict[str, bytes | None]
     """The reader's changes to its notes. None deletes."""
 
@@ -62,16 +54,16 @@ class ChunkReader:
 
     def __init__(self, store: Store, path: str, scheduler: Scheduler, reader: Reader) -> None:
         self._store, self._scheduler, self._reader = store, scheduler, reader
-        self._scope = READER + path_text(path)
-        self._drafts: dict[str, _Draft] = {}
+        self._log = path_text(path)
+        self._drafts: dict[int | None, _Draft] = {}
 
     def read(
         self, file: str, offset: int, data: bytes, status: os.stat_result, final: bool
     ) -> Chunk:
         author = ordinary_author(self._scheduler, status.st_uid)
-        # What a user's file says of a job must not pass into another's ending under this path.
-        scope = self._scope + (f"//{status.st_uid}" if author else "")
-        notes = self._drafts.setdefault(scope, _Draft(StoredNotes(self._store, scope)))
+        uid = status.st_uid if author else None
+        stored = positions.reader_notes(self._store, self._log, uid)
+        notes = self._drafts.setdefault(uid, _Draft(stored))
         notes.fresh = {}
         written_at = from_epoch(int(status.st_mtime)) or datetime.now(UTC)
         batch = self._reader.read(data, notes, written_at=written_at, final=final)
@@ -86,6 +78,5 @@ class ChunkReader:
                 (offset + bad.offset, bad.reason, bad.raw[:MAX_RAW_BYTES])
                 for bad in batch.malformed
             ],
-            scope=scope,
             notes=notes.fresh,
         )

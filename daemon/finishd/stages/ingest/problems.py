@@ -1,26 +1,16 @@
 """Why logs or folders cannot be read now. Each reason is logged when it is new."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import structlog
 
+from finishd.files.names import path_text
 from finishd.follow.sweep import Sweep
-from finishd.stages.ingest.chunks import path_text
+from finishd.model.ending import Scheduler
+from finishd.model.health import SourceHealth
 from finishd.stages.ingest.quiet import Quiet
 
 log = structlog.get_logger()
-
-
-class SourceState(NamedTuple):
-    """`problem` is None while the source can be read."""
-
-    source: str
-    files: int
-    unread_bytes: int
-    problem: str | None
-    partial: bool = False
-    """The problem concerns some of a glob's files or folders, and the others are being read."""
 
 
 def cannot_read(path: str, error: Exception) -> str:
@@ -43,7 +33,13 @@ class Problems:
                 log.warning(self._event, file=path_text(source), problem=problem, effect=effect)
 
 
-def glob_state(sweep: Sweep, problems: Problems, unread_bytes: int = 0) -> SourceState:
+def glob_health(
+    scheduler: Scheduler,
+    kind: str,
+    sweep: Sweep,
+    problems: Problems,
+    unread_bytes: int | None = None,
+) -> SourceHealth:
     pattern, known = sweep.pattern, sweep.known
     source = path_text(pattern.text)
     failed = [why for path, why in problems.of.items() if path in known]
@@ -53,4 +49,12 @@ def glob_state(sweep: Sweep, problems: Problems, unread_bytes: int = 0) -> Sourc
     partial = bool(problem) and not pattern.root_failed and len(failed) < max(len(known), 1)
     if partial:
         problem = f"{problem}; the rest of {source} is being read"
-    return SourceState(source, len(known), unread_bytes, problem, partial)
+    return SourceHealth(
+        scheduler=scheduler,
+        kind=kind,
+        source=source,
+        files=len(known),
+        unread_bytes=unread_bytes,
+        problem=problem,
+        partial=partial,
+    )

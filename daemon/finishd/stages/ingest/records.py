@@ -8,18 +8,20 @@ from collections.abc import Generator, Iterable, Sequence
 import structlog
 
 from finishd.config.settings import Config
+from finishd.files.names import path_text
 from finishd.follow.log import FollowedLog
 from finishd.follow.pattern import Pattern
 from finishd.follow.rotation import log_of
 from finishd.follow.sweep import Sweep
 from finishd.follow.watch import Watcher
 from finishd.model.ending import Scheduler
+from finishd.model.health import Health, SourceHealth
 from finishd.schedulers.readers import make_reader
-from finishd.stages.ingest.problems import Problems, SourceState, cannot_read, glob_state
+from finishd.stages.ingest.problems import Problems, cannot_read, glob_health
 from finishd.stages.ingest.quiet import Quiet
-from finishd.stages.ingest.sink import StoreSink, path_text
+from finishd.stages.ingest.sink import StoreSink
 from finishd.stages.ingest.user_logs.turns import UserLog, UserLogs
-from finishd.stages.stage import Loop
+from finishd.stages.stage import Stage
 from finishd.store.database import Store
 
 log = structlog.get_logger()
@@ -27,7 +29,7 @@ log = structlog.get_logger()
 _MAX_OPEN = 16
 
 
-class LogSource(Loop):
+class LogSource(Stage):
     """Logs take turns, a chunk each, so that one backlog does not hold up the others.
 
     The administrator's logs are read on this thread, and those of users by `UserLogs`.
@@ -35,8 +37,7 @@ class LogSource(Loop):
 
     def __init__(self, store: Store, config: Config, scheduler: Scheduler) -> None:
         super().__init__(f"follow-{scheduler}")
-        self.states: list[SourceState] = []
-        """Replaced at each sweep, for other threads to read."""
+        self._health = Health()
         self._store = store
         self._scheduler = scheduler
         self._watcher = Watcher(self._log_at, self.wake)
@@ -96,6 +97,9 @@ class LogSource(Loop):
 
     def idle(self) -> bool:
         return self._idle
+
+    def health(self) -> Health:
+        return self._health
 
     def close(self) -> None:
         self._watcher.close()
@@ -191,18 +195,25 @@ class LogSource(Loop):
         self._logs.pop(path).close()
 
     def _describe(self) -> None:
-        self.states = [self._state_of(pattern) for pattern in self._patterns]
+        self._health = Health(sources=tuple(map(self._health_of, self._patterns)))
 
-    def _state_of(self, pattern: Pattern) -> SourceState:
+    def _health_of(self, pattern: Pattern) -> SourceHealth:
         source = path_text(pattern.text)
         if pattern.named:
             named = self._logs.get(pattern.path)
             files, unread = (int(named.exists), named.unread_bytes) if named else (0, 0)
-            return SourceState(source, files, unread, self._problems.of.get(pattern.path))
+            return SourceHealth(
+                scheduler=self._scheduler,
+                kind="log",
+                source=source,
+                files=files,
+                unread_bytes=unread,
+                problem=self._problems.of.get(pattern.path),
+            )
         sweep = next(each for each in self._sweeps if each.pattern is pattern)
         logs: Iterable[FollowedLog | UserLog] = [
             *self._logs.values(),
             *(self._users.logs.values() if self._users else ()),
         ]
         unread = sum(each.unread_bytes for each in logs if each.path in sweep.known)
-        return glob_state(sweep, self._problems, unread)
+        return glob_health(self._scheduler, "log", sweep, self._problems, unread)

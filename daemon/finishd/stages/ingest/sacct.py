@@ -2,21 +2,21 @@
 
 import time
 
-import msgspec
 import structlog
 
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
+from finishd.model.health import Health, SourceHealth
 from finishd.model.message import FinishedMessage, finished_message
 from finishd.schedulers.slurm.accounting import Row, ended_between, row_ending
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.resizes import across_resizes
 from finishd.stages.ingest.twins import without_twins
-from finishd.stages.stage import Loop
-from finishd.store import messages, set_aside
+from finishd.stages.stage import Stage
+from finishd.store import messages, positions, set_aside
 from finishd.store.database import Store
-from finishd.store.notes import StoredNotes
+from finishd.store.positions import SacctCursor
 
 log = structlog.get_logger()
 
@@ -31,30 +31,22 @@ _JOBCOMP_HEAD_START_S = 5
 """Where there is a jobcomp file too it goes first, because its exit codes are exact."""
 
 
-class Cursor(msgspec.Struct, frozen=True):
-    """In epoch seconds.
+def _start_of(cursor: SacctCursor) -> int:
+    """slurmctld queues endings while it cannot reach slurmdbd, and hands them over later, in order.
 
-    slurmctld queues endings while it cannot reach slurmdbd, and hands them over later, in order.
     So a query starts from the newest ending seen, not from the time of the last query.
     """
-
-    newest_end: int
-    asked_until: int
-
-    @property
-    def start(self) -> int:
-        return max(self.newest_end, self.asked_until - _LATEST_ARRIVAL_S) - _OVERLAP_S
+    return max(cursor.newest_end, cursor.asked_until - _LATEST_ARRIVAL_S) - _OVERLAP_S
 
 
-class SacctSource(Loop):
+class SacctSource(Stage):
     def __init__(self, store: Store, config: Config) -> None:
         super().__init__("sacct")
         self.problem: str | None = None
-        """Why the last query failed, for other threads to read."""
+        """Why the last query failed."""
         self._store = store
-        self._state = StoredNotes(store, "sacct")
-        self._seen = StoredNotes(store, "sacct:seen")
-        self._notes = StoredNotes(store, "reader:sacct")
+        self._seen = positions.sacct_rows_seen(store)
+        self._notes = positions.reader_notes(store, "sacct")
         self._stride_s = _LONGEST_STRIDE_S
         self._caught_up = False
         self._placeholders: dict[str, float] = {}
@@ -68,13 +60,19 @@ class SacctSource(Loop):
     def idle(self) -> bool:
         return self._caught_up
 
+    def health(self) -> Health:
+        source = SourceHealth(
+            scheduler=Scheduler.SLURM, kind="sacct", source="sacct", problem=self.problem
+        )
+        return Health(sources=(source,))
+
     def step(self) -> float:
         slurm = self._config.slurm
         now = int(time.time()) - (_JOBCOMP_HEAD_START_S if slurm.logs else 0)
         cursor = self._cursor(now)
         until = min(now, cursor.asked_until + self._stride_s)
         try:
-            rows = ended_between(self._commands, cursor.start, until)
+            rows = ended_between(self._commands, _start_of(cursor), until)
         except SchedulerUnavailableError as error:
             if self.problem is None:
                 log.warning("sacct_unavailable", problem=str(error), effect="it is asked again")
@@ -88,8 +86,8 @@ class SacctSource(Loop):
         self._stride_s = min(self._stride_s * 2, _LONGEST_STRIDE_S)
         newest_end = max([cursor.newest_end, *(row.end_time for row in rows)])
         waiting = self._awaited(rows)
-        moved = Cursor(min([newest_end, until, *waiting.values()]), until)
-        self._commit([row for row in rows if row.key not in waiting], moved, cursor.start)
+        moved = SacctCursor(min([newest_end, until, *waiting.values()]), until)
+        self._commit([row for row in rows if row.key not in waiting], moved, _start_of(cursor))
         self._caught_up = until == now and not waiting
         if waiting:
             return min(slurm.sacct_interval_s, _PLACEHOLDER_POLL_S)
@@ -106,17 +104,16 @@ class SacctSource(Loop):
             if now - self._placeholders[key] < _PLACEHOLDER_WAIT_S and not self._seen.get(key)
         }
 
-    def _cursor(self, now: int) -> Cursor:
-        if note := self._state.get("cursor"):
-            cursor = msgspec.json.decode(note, type=Cursor)
+    def _cursor(self, now: int) -> SacctCursor:
+        if cursor := positions.sacct_cursor(self._store):
             # The clock may have been set back.
-            return Cursor(min(cursor.newest_end, now), min(cursor.asked_until, now))
+            return SacctCursor(min(cursor.newest_end, now), min(cursor.asked_until, now))
         start = now - round(self._config.slurm.sacct_backfill_days * 86400)
-        cursor = Cursor(newest_end=start, asked_until=start)
-        self._state["cursor"] = msgspec.json.encode(cursor)
+        cursor = SacctCursor(newest_end=start, asked_until=start)
+        positions.save_sacct_cursor(self._store, cursor)
         return cursor
 
-    def _commit(self, rows: list[Row], cursor: Cursor, forget_before: int) -> None:
+    def _commit(self, rows: list[Row], cursor: SacctCursor, forget_before: int) -> None:
         # The store drops repeats too, but only within its retention period.
         seen = {key: int(end) for key, end in self._seen.items()}
         with self._store.transaction():
@@ -130,7 +127,7 @@ class SacctSource(Loop):
             for key in seen.keys() - {row.key for row in rows}:
                 if seen[key] < forget_before:
                     del self._seen[key]
-            self._state["cursor"] = msgspec.json.encode(cursor)
+            positions.save_sacct_cursor(self._store, cursor)
 
     def _report(self, row: Row) -> None:
         cluster = self._config.slurm.cluster or DEFAULT_CLUSTER

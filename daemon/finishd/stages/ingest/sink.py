@@ -6,35 +6,23 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from functools import partial
 
-import msgspec
 import structlog
 
+from finishd.files.names import path_text
 from finishd.follow.mark import Mark
 from finishd.model.ending import Ending, Scheduler
 from finishd.model.message import finished_message
 from finishd.schedulers.namesakes import Traits, set_apart, traits_of
 from finishd.schedulers.reading import Reader
-from finishd.stages.ingest.chunks import READER, Chunk, ChunkReader, path_text
+from finishd.stages.ingest.chunks import Chunk, ChunkReader
 from finishd.stages.ingest.quiet import Quiet
 from finishd.stages.ingest.twins import without_twins
-from finishd.store import endings, messages, set_aside, user_notes
-from finishd.store.database import Store, check_json
-from finishd.store.notes import StoredNotes
-
-__all__ = ["MARKS", "READER", "StoreSink", "path_text", "stored_marks"]
+from finishd.store import endings, messages, positions, set_aside, user_notes
+from finishd.store.database import Store
 
 log = structlog.get_logger()
 
-MARKS = "marks:"
-"""The scope of a log's marks is this, followed by its path."""
-
 _LOGGED_PER_CHUNK = 20
-_MARK = msgspec.json.Decoder(Mark)
-
-
-def stored_marks(store: Store, path: str) -> dict[str, Mark]:
-    notes = StoredNotes(store, MARKS + path_text(path))
-    return {key: _MARK.decode(check_json(value)) for key, value in notes.items()}
 
 
 class StoreSink:
@@ -54,10 +42,9 @@ class StoreSink:
         self._scheduler, self._reader = scheduler, reader
         self._quiet = quiet or Quiet()
         self._name = path_text(path)
-        self._marks = StoredNotes(store, MARKS + self._name)
 
     def marks(self) -> dict[str, Mark]:
-        return stored_marks(self._store, self._path)
+        return positions.marks(self._store, self._name)
 
     def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
         return self._store.transaction()
@@ -81,10 +68,7 @@ class StoreSink:
             self._keep_malformed(chunk)
 
     def save_mark(self, key: str, mark: Mark | None) -> None:
-        if mark is None:
-            del self._marks[key]
-        else:
-            self._marks[key] = msgspec.json.encode(mark)
+        positions.save_mark(self._store, self._name, key, mark)
 
     def report_gap(self, file: str, offset: int, reason: str) -> None:
         file = path_text(file)
@@ -105,15 +89,18 @@ class StoreSink:
         return ChunkReader(self._store, self._path, self._scheduler, self._reader)
 
     def _keep_notes(self, chunk: Chunk) -> None:
-        notes, written_bytes = StoredNotes(self._store, chunk.scope), 0
+        notes = positions.reader_notes(
+            self._store, self._name, chunk.uid if chunk.ordinary else None
+        )
+        written_bytes = 0
         for key, value in chunk.notes.items():
             if value is None:
                 del notes[key]
             else:
                 notes[key] = value
-                written_bytes += len(chunk.scope) + len(key) + len(value)
+                written_bytes += len(self._name) + len(key) + len(value)
         if chunk.ordinary and written_bytes:
-            dropped = user_notes.trim(self._store, READER, chunk.uid, written_bytes)
+            dropped = user_notes.trim(self._store, chunk.uid, written_bytes)
             if dropped and self._quiet.allows("too_many_open_jobs", chunk.uid):
                 effect = "the endings of this user's oldest jobs will lack their start and owner"
                 log.warning("too_many_open_jobs", uid=chunk.uid, forgotten=dropped, effect=effect)

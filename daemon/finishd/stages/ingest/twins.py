@@ -14,11 +14,11 @@ from msgspec.structs import replace
 
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, make_attempt_id
 from finishd.model.message import FinishedMessage
-from finishd.store import messages
+from finishd.schedulers.slurm.output import is_a_copy
+from finishd.store import messages, positions
 from finishd.store.database import Store
 from finishd.store.notes import StoredNotes
 
-SCOPE = "reported-from-output"
 _SLACK = timedelta(minutes=10)
 """For a file server's clock, and for what a job writes while it is being ended."""
 
@@ -43,14 +43,14 @@ def admit_from_output(store: Store, ending: Ending) -> Ending | None:
         mark = f"{ending.attempt_id} {ending.details['output_file']}"
         attempt_id = make_attempt_id(Scheduler.SLURM, ending.cluster, ending.job_id, mark)
         ending = replace(ending, attempt_id=attempt_id)
-    notes = StoredNotes(store, SCOPE)
+    notes = positions.reported_from_output(store)
     notes[ending.job_id] = notes.get(ending.job_id) or b"[]"
     return ending
 
 
 def without_twins(store: Store, endings: Iterable[Ending]) -> list[Ending]:
     """The scheduler's endings, less those that a job's output has already reported."""
-    notes = StoredNotes(store, SCOPE)
+    notes = positions.reported_from_output(store)
     if notes.empty():
         return list(endings)
     return [ending for ending in endings if not _claim_twin(store, notes, ending)]
@@ -101,11 +101,6 @@ def _same_attempt(record: Ending, seen: Ending) -> bool:
         return False
     undated = is_copy and not seen.details.get("dated_by_log")
     return undated or seen.ended_at <= record.ended_at + _SLACK
-
-
-def is_a_copy(uid: object) -> bool:
-    """Whether a job's log that belongs to this other account was put there by an administrator."""
-    return uid in (0, os.geteuid())
 
 
 def _is_namesake(earlier: Ending, seen: Ending) -> bool:

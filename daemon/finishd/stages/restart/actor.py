@@ -24,7 +24,7 @@ from finishd.policy.moved import Movement, movement
 from finishd.policy.screen import refuse_age
 from finishd.schedulers.control import Control, RefusedError
 from finishd.schedulers.gateway import RETRY_S, Schedulers
-from finishd.stages.restart.decider import Judge, make_decision
+from finishd.stages.restart.decider import Decider, make_decision
 from finishd.store import messages, past_attempts, plans
 from finishd.store.database import Store
 
@@ -42,9 +42,9 @@ class _UnansweredError(SchedulerUnavailableError):
 
 
 class Actor:
-    def __init__(self, store: Store, judge: Judge, schedulers: Schedulers) -> None:
+    def __init__(self, store: Store, decider: Decider, schedulers: Schedulers) -> None:
         self._store = store
-        self._judge = judge
+        self._decider = decider
         self._schedulers = schedulers
 
     def start(self, plan: Plan) -> None:
@@ -125,11 +125,11 @@ class Actor:
         same = (
             live is not None
             and control.same_attempt(verdict.ending, live)
-            and not self._judge.saw_rerun(verdict, live)
+            and not self._decider.saw_rerun(verdict, live)
         )
         moved = movement(plan, live, same)
         in_place = moved in (Movement.NONE, Movement.NONE_SEEN)
-        return live, moved, confirm(verdict, live, in_place, self._judge.policy)
+        return live, moved, confirm(verdict, live, in_place, self._decider.policy)
 
     def _refused(self, plan: Plan, control: Control, error: RefusedError) -> bool:
         _, moved, refusal = self._look(plan, control)
@@ -173,10 +173,10 @@ class Actor:
 
     def _second_thoughts(self, plan: Plan) -> Decline | None:
         """A reload, a pause or a storm may have come since the plan was made."""
-        policy, now = self._judge.policy, datetime.now(UTC)
+        policy, now = self._decider.policy, datetime.now(UTC)
         if policy.mode_for(plan.verdict.cause) is not Mode.ENFORCE:
             return _SWITCHED_OFF
-        load = self._judge.load(plan.verdict, plan.live, now)
+        load = self._decider.load(plan.verdict, plan.live, now)
         overdue_s = now.timestamp() - plan.due_at
         brakes = Load(pause=load.pause, breaker=load.breaker)
         return refuse_brakes(brakes) or refuse_age(overdue_s, policy)

@@ -2,16 +2,17 @@
 
 from finishd.broker.consumer import Consumer, Delivery
 from finishd.config.settings import Config
+from finishd.model.health import Health
 from finishd.model.message import VerdictMessage, message_id
 from finishd.policy.screen import refuse_nonsense
-from finishd.stages.stage import Loop
+from finishd.stages.stage import Stage
 from finishd.store import messages
 from finishd.store.database import Store
 
 _PREFETCH = 1000
 
 
-class VerdictFeed(Loop):
+class VerdictConsumer(Stage):
     """A delivery is acknowledged only once it is on disk, where a repeat of it changes nothing."""
 
     def __init__(self, store: Store, config: Config) -> None:
@@ -43,6 +44,9 @@ class VerdictFeed(Loop):
 
     def idle(self) -> bool:
         return False
+
+    def health(self) -> Health:
+        return Health(brokers=(self.link.health(),))
 
     def close(self) -> None:
         self.link.close()

@@ -23,7 +23,7 @@ from finishd.store.database import Store
 log = structlog.get_logger()
 
 
-class Judge:
+class Decider:
     """Each method is safe to repeat for a verdict."""
 
     def __init__(self, store: Store, policy: RestartConfig) -> None:
@@ -39,7 +39,7 @@ class Judge:
             past_attempts.add(self._store, verdict, attempt, None)
         return refusal
 
-    def judge(
+    def decide(
         self, verdict: JobVerdict, live: LiveJob | None, same_attempt: bool, now: datetime
     ) -> Restart | Decline:
         """For a verdict that passed `screen`. A restart counts once it is passed to `grant`."""

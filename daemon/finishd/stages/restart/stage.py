@@ -20,11 +20,11 @@ from finishd.policy.answers import Code, Decline, Restart
 from finishd.policy.decide import NO_REMEDY
 from finishd.schedulers.gateway import RETRY_S, Schedulers
 from finishd.stages.restart.actor import Actor, dependents_warning
-from finishd.stages.restart.decider import Judge, make_decision
+from finishd.stages.restart.decider import Decider, make_decision
 from finishd.stages.restart.outcomes import Outcomes
-from finishd.stages.stage import Loop
+from finishd.stages.stage import Stage
 from finishd.store import messages, plans, work
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 from finishd.store.work import Work
 
 _BATCH = 2500
@@ -39,26 +39,26 @@ class Case(NamedTuple):
     verdict: JobVerdict
 
 
-class RestartLoop(Loop):
+class RestartStage(Stage):
     def __init__(self, store: Store, config: Config) -> None:
-        super().__init__("restart", store.arrived[Stage.RESTART])
+        super().__init__("restart", store.arrived[Queue.RESTART])
         self._store = store
         self._outcomes = Outcomes(store)
         self._deadline = 0.0
         self.reload(config)
 
     def reload(self, config: Config) -> None:
-        if Stage.RESTART not in self._store.stages:
+        if Queue.RESTART not in self._store.queues:
             config = replace(config, restart=replace(config.restart, mode=Mode.OFF))
         self._config = config
-        self._judge = Judge(self._store, config.restart)
+        self._decider = Decider(self._store, config.restart)
         self._schedulers = Schedulers(config)
-        self._actor = Actor(self._store, self._judge, self._schedulers)
+        self._actor = Actor(self._store, self._decider, self._schedulers)
 
     def idle(self) -> bool:
         """A restart that is backing off is on disk, and need not keep `--once` waiting."""
         return not (
-            work.any_left(self._store, Stage.RESTART)
+            work.any_left(self._store, Queue.RESTART)
             or plans.count(self._store, Step.ACTING)
             or plans.at_step(self._store, Step.WAITING, time.time())
             or self._outcomes.pending()
@@ -70,8 +70,8 @@ class RestartLoop(Loop):
         self._resume_plans()
         # First, so that an attempt's outcome comes before the decision on it.
         self._outcomes.collect()
-        batch = work.due(self._store, Stage.RESTART, time.time(), _BATCH)
-        batch += work.fresh(self._store, Stage.RESTART, 0, _BATCH - len(batch))
+        batch = work.due(self._store, Queue.RESTART, time.time(), _BATCH)
+        batch += work.fresh(self._store, Queue.RESTART, 0, _BATCH - len(batch))
         if batch:
             for scheduler, cases in self._screen(batch).items():
                 self._ask(scheduler, cases)
@@ -98,7 +98,7 @@ class RestartLoop(Loop):
         """Decline what needs no scheduler, and return the rest."""
         left: dict[Scheduler, list[Case]] = defaultdict(list)
         if self._config.restart.mode is Mode.OFF:
-            work.finish(self._store, Stage.RESTART, batch)
+            work.finish(self._store, Queue.RESTART, batch)
             return left
         now = datetime.now(UTC)
         for start in range(0, len(batch), _A_TRANSACTION):
@@ -107,7 +107,7 @@ class RestartLoop(Loop):
                     message = decode(item.body)
                     assert isinstance(message, VerdictMessage)
                     case = Case(item, message.data)
-                    if refusal := self._judge.screen(case.verdict, now):
+                    if refusal := self._decider.screen(case.verdict, now):
                         self._decline(case, refusal)
                     else:
                         left[case.verdict.scheduler].append(case)
@@ -131,7 +131,7 @@ class RestartLoop(Loop):
         except SchedulerUnavailableError as error:
             if self._schedulers.worth_retrying(scheduler, error):
                 later = [case.work for case in waiting]
-                work.put_off(self._store, Stage.RESTART, later, time.time() + RETRY_S)
+                work.put_off(self._store, Queue.RESTART, later, time.time() + RETRY_S)
                 return
             refusal = Decline(Code.SCHEDULER_UNAVAILABLE, f"Cannot ask the scheduler: {error}.")
             with self._store.transaction():
@@ -157,7 +157,7 @@ class RestartLoop(Loop):
                 tries = _TRIES_WHILE.get(live.phase, 0) if live else 0
                 if answer.code is Code.STILL_RUNNING and item.tries < tries:
                     due_at = time.time() + min(0.2 * 2**item.tries, 5)
-                    work.put_off(self._store, Stage.RESTART, [item], due_at)
+                    work.put_off(self._store, Queue.RESTART, [item], due_at)
                 else:
                     self._decline(case, answer)
                 waiting.popleft()
@@ -173,7 +173,7 @@ class RestartLoop(Loop):
         if live and not live.obstacle:
             live = replace(live, obstacle=control.as_recorded(verdict.ending).obstacle)
         same = live is not None and control.same_attempt(verdict.ending, live)
-        return self._judge.judge(verdict, live, same, now)
+        return self._decider.decide(verdict, live, same, now)
 
     def _grant(self, case: Case, live: LiveJob, restart: Restart) -> None:
         verdict = case.verdict
@@ -188,7 +188,7 @@ class RestartLoop(Loop):
                 warnings=[*warnings, *dependents_warning(control, live)],
             )
             with self._store.transaction():
-                self._judge.grant(verdict, live, now)
+                self._decider.grant(verdict, live, now)
                 self._finish(case, decision)
         else:
             wait_until = None if control.forgets_soon else changes.not_before
@@ -203,9 +203,9 @@ class RestartLoop(Loop):
                 due_at=(wait_until or now).timestamp(),
             )
             with self._store.transaction():
-                self._judge.grant(verdict, live, now)
+                self._decider.grant(verdict, live, now)
                 plans.save(self._store, plan)
-                work.finish(self._store, Stage.RESTART, [case.work])
+                work.finish(self._store, Queue.RESTART, [case.work])
             if not wait_until:
                 self._actor.start(plan)
 
@@ -215,4 +215,4 @@ class RestartLoop(Loop):
     def _finish(self, case: Case, decision: Decision) -> None:
         with self._store.transaction():
             messages.add(self._store, [decision_message(decision, datetime.now(UTC))])
-            work.finish(self._store, Stage.RESTART, [case.work])
+            work.finish(self._store, Queue.RESTART, [case.work])

@@ -22,7 +22,8 @@ class _Reader:
     def __init__(self, setup: Setup) -> None:
         self._scanner = Scanner(setup.rules)
         self._specific = {rule.id for rule in setup.rules if rule.role is Role.CAUSE}
-        self._opener = Opener(setup.own_files, map(Pattern, setup.vouched))
+        globs = list(map(Pattern, setup.vouched))
+        self._opener = Opener(setup.own_files, lambda path: any(g.matches(path) for g in globs))
         self._limits = Limits(max_bytes=setup.max_log_bytes)
 
     def read(self, request: Request) -> Reading:

@@ -1,8 +1,6 @@
 """Triage as a competing consumer. The broker holds all the state."""
 
 import time
-from collections import Counter
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 import structlog
@@ -10,42 +8,21 @@ from msgspec.structs import replace
 
 from finishd.broker.consumer import Consumer, Delivery
 from finishd.broker.link import LinkState
-from finishd.broker.publisher import Outgoing, Publisher
+from finishd.broker.publisher import MAX_MESSAGE_BYTES, Outgoing, Publisher, refusal_problem
 from finishd.broker.topology import Topology
 from finishd.config.settings import Config
-from finishd.errors import ConfigError
 from finishd.model.ending import Ending
+from finishd.model.health import Health
 from finishd.model.message import FinishedMessage, encode, routing_key, verdict_message
-from finishd.service.logging import set_up_logs
-from finishd.service.supervisor import supervise
-from finishd.stages.publish import MAX_MESSAGE_BYTES, refusal_problem
-from finishd.stages.stage import Loop
-from finishd.stages.triage.pipeline import Pipeline, check_triage
+from finishd.stages.stage import Stage
+from finishd.stages.triage.pipeline import Pipeline
 
 log = structlog.get_logger()
 
 _RETRY_S = 5
 
 
-def run_worker(load_config: Callable[[], Config]) -> None:
-    """`load_config` is called again on SIGHUP."""
-    config = load_config()
-    if not config.amqp.enabled:
-        raise ConfigError("a worker takes its work from RabbitMQ: set amqp.url, or use --amqp-url")
-    set_up_logs(config.log_level)
-
-    def reload_config() -> Config:
-        fresh = load_config()
-        check_triage(fresh)
-        if fresh.amqp != config.amqp:
-            log.warning("restart_needed", settings=["amqp"], effect="these keep their old values")
-        set_up_logs(fresh.log_level)
-        return replace(fresh, amqp=config.amqp)
-
-    supervise([WorkerLoop(config)], config, reload_config)
-
-
-class WorkerLoop(Loop):
+class TriageConsumer(Stage):
     """An ending is acknowledged only once the broker has confirmed that it holds the verdict."""
 
     def __init__(self, config: Config) -> None:
@@ -59,16 +36,16 @@ class WorkerLoop(Loop):
         self._unconfirmed: dict[Delivery, Outgoing[Delivery]] = {}
         self._refused: list[Delivery] = []
         self._retry_at = 0.0
-        self.problem: str | None = None
+        self._problem: str | None = None
         """Why verdicts are not being delivered, where the link's state does not say it."""
         self._ever_refused: set[Delivery] = set()
         self._publisher.start()
         self._consumer.start()
 
-    @property
-    def counts(self) -> Counter[str]:
-        """Totals for metrics; see `Pipeline.counts`."""
-        return self._pipeline.counts
+    def health(self) -> Health:
+        health = self._pipeline.health()
+        brokers = self._publisher.health(), self._consumer.health()
+        return replace(health, problem=self._problem or health.problem, brokers=brokers)
 
     def step(self) -> float:
         self._settle()
@@ -142,6 +119,6 @@ class WorkerLoop(Loop):
             else:
                 self._refused.append(delivery)
                 self._ever_refused.add(delivery)
-                self.problem = refusal_problem(self._unconfirmed[delivery].routing_key)
+                self._problem = refusal_problem(self._unconfirmed[delivery].routing_key)
         if not self._ever_refused:
-            self.problem = None
+            self._problem = None

@@ -98,7 +98,9 @@ class Locator(Generic[Token]):
         wanted = [
             asked.ending
             for asked, live in zip(batch, jobs, strict=True)
-            if live is None or asked.ending.state is State.NODE_FAIL
+            if live is None
+            or asked.ending.state is State.NODE_FAIL
+            or not self._control.same_attempt(asked.ending, live)
         ]
         if not wanted or not isinstance(self._control, SlurmControl):
             return batch

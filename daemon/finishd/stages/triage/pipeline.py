@@ -28,9 +28,9 @@ from finishd.files.pool import Pool, Task, Unanswered
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Ending, Scheduler
 from finishd.model.fact import Fact
+from finishd.model.health import Health
 from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
 from finishd.schedulers.facts import fact_of
-from finishd.stages.stage import Health
 from finishd.stages.triage.locate import Located, Locator, request_for_output
 from finishd.stages.triage.reach import Reach
 from finishd.stages.triage.wire import Request, Setup
@@ -108,7 +108,7 @@ class Pipeline(Generic[Token]):
 
     def health(self) -> Health:
         busy_s = max((each.busy_s for each in list(self._locators.values())), default=0)
-        return Health(self._reach.problem(), busy_s)
+        return Health(problem=self._reach.problem(), busy_s=busy_s, counts=self.counts)
 
     def submit(self, endings: Sequence[tuple[Token, Ending]]) -> None:
         self._open += len(endings)
@@ -244,7 +244,7 @@ def is_recent(ending: Ending) -> bool:
     return ending.ended_at.timestamp() > time.time() - _RECENT_S
 
 
-def judge_endings(endings: Iterable[Ending], config: Config) -> Iterator[JobVerdict]:
+def verdicts_of(endings: Iterable[Ending], config: Config) -> Iterator[JobVerdict]:
     """The daemon's verdicts, in the order of the endings. Clean completions get none.
 
     It runs the scheduler's queries, reads logs and asks the model if one is configured, and it

@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 
 from finishd.config.settings import Config
 from finishd.model.ending import Ending
+from finishd.model.health import Health
 from finishd.model.message import FinishedMessage, decode, verdict_message
 from finishd.model.verdict import JobVerdict
-from finishd.stages.stage import Health, Loop
+from finishd.stages.stage import Stage
 from finishd.stages.triage.pipeline import SHARE, WINDOW, Pipeline, group_of, is_recent
 from finishd.store import messages, work
-from finishd.store.database import Stage, Store
+from finishd.store.database import Queue, Store
 from finishd.store.work import Work
 
 _PAGE = 1000
@@ -19,7 +20,7 @@ _USERS_SHARE = WINDOW + 10 * SHARE
 """Even with the whole window and many arrays, one user leaves room for the others."""
 
 
-class TriageLoop(Loop):
+class TriageStage(Stage):
     """Work stays in the store until its verdict is committed, so a crash only repeats a reading.
 
     Endings are taken in order. While a backlog fills the window, a second cursor runs ahead and
@@ -27,7 +28,7 @@ class TriageLoop(Loop):
     """
 
     def __init__(self, store: Store, config: Config) -> None:
-        super().__init__("triage", store.arrived[Stage.TRIAGE])
+        super().__init__("triage", store.arrived[Queue.TRIAGE])
         self._store = store
         self._pipeline: Pipeline[Work] = Pipeline(config, self.wake)
         self._in_flight: dict[int, tuple[Hashable, Hashable]] = {}
@@ -37,11 +38,6 @@ class TriageLoop(Loop):
         self._taken_seq = 0
         self._scanned_seq = 0
 
-    @property
-    def counts(self) -> Counter[str]:
-        """Totals for metrics; see `Pipeline.counts`."""
-        return self._pipeline.counts
-
     def step(self) -> float:
         self._judged = self._judged or self._pipeline.take(_PAGE)
         committed = self._commit()
@@ -50,7 +46,7 @@ class TriageLoop(Loop):
         return 0 if more or committed == _PAGE else 1
 
     def idle(self) -> bool:
-        return not work.any_left(self._store, Stage.TRIAGE)
+        return not work.any_left(self._store, Queue.TRIAGE)
 
     def health(self) -> Health:
         return self._pipeline.health()
@@ -69,7 +65,7 @@ class TriageLoop(Loop):
             now = datetime.now(UTC)
             with self._store.transaction():
                 messages.add(self._store, [verdict_message(verdict, now) for _, verdict in judged])
-                work.finish(self._store, Stage.TRIAGE, [item for item, _ in judged])
+                work.finish(self._store, Queue.TRIAGE, [item for item, _ in judged])
             self._shares -= Counter(
                 key for item, _ in judged for key in self._in_flight.pop(item.seq)
             )
@@ -77,7 +73,7 @@ class TriageLoop(Loop):
         return len(judged)
 
     def _take_in_order(self, room: int) -> bool:
-        page = work.fresh(self._store, Stage.TRIAGE, self._taken_seq, room)
+        page = work.fresh(self._store, Queue.TRIAGE, self._taken_seq, room)
         taken = self._new(page)
         self._shares.update(key for _, ending in taken for key in _sharers(ending))
         self._start(taken)
@@ -86,7 +82,7 @@ class TriageLoop(Loop):
 
     def _take_out_of_turn(self) -> bool:
         after_seq = max(self._taken_seq, self._scanned_seq)
-        page = work.fresh(self._store, Stage.TRIAGE, after_seq, _PAGE)
+        page = work.fresh(self._store, Queue.TRIAGE, after_seq, _PAGE)
         room = 2 * WINDOW - self._pipeline.load
         taken: list[tuple[Work, Ending]] = []
         for item, ending in self._new(page):

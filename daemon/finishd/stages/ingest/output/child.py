@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from finishd.config.zone import find_zone
 from finishd.files.access import as_its_owner
 from finishd.files.child import serve
+from finishd.files.names import path_text
 from finishd.follow.opened import OpenLog
 from finishd.model.ending import State
 from finishd.model.verdict import Cause
-from finishd.schedulers.slurm.output import state_of
-from finishd.stages.ingest.output.track import Stretch, Track
-from finishd.stages.ingest.sink import path_text
+from finishd.schedulers.slurm.output import Stretch, state_of
+from finishd.stages.ingest.output.track import Track
 from finishd.triage.analysis import Limits, Log, analyze
 from finishd.triage.rules.load import Rule
 from finishd.triage.scan.scanner import Scanner

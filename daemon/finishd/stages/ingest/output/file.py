@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from finishd.files.names import path_text
 from finishd.follow.opened import recently
 from finishd.model.ending import Ending, State
 from finishd.model.live import LiveJob, Phase
 from finishd.schedulers.slurm.from_queue import ending_in_queue
-from finishd.schedulers.slurm.output import ending_in_output
+from finishd.schedulers.slurm.output import Stretch, ending_in_output
 from finishd.stages.ingest.output.child import Seen
-from finishd.stages.ingest.output.track import Stretch, Track
-from finishd.stages.ingest.sink import path_text
+from finishd.stages.ingest.output.track import Track
 from finishd.triage.timeline.live import SignKind
 
 POLL_S = 10

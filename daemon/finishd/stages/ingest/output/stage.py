@@ -12,27 +12,26 @@ import msgspec
 import structlog
 
 from finishd.config.settings import Config
+from finishd.files.names import path_text, user_of
 from finishd.files.pool import Pool, Task, Unanswered
 from finishd.follow.opened import recently, signature
 from finishd.follow.pattern import Pattern
 from finishd.follow.sweep import Sweep
 from finishd.follow.watch import Watcher
-from finishd.model.ending import Ending
+from finishd.model.ending import Ending, Scheduler
+from finishd.model.health import Health
 from finishd.model.message import finished_message
-from finishd.schedulers.slurm.output import user_of
 from finishd.schedulers.slurm.writers import Writers
-from finishd.stages.ingest import twins as overlap
-from finishd.stages.ingest.output import child as reader
+from finishd.stages.ingest import twins
+from finishd.stages.ingest.output import child
 from finishd.stages.ingest.output.child import Look, Seen, Setup
 from finishd.stages.ingest.output.file import POLL_S, OutputFile, Site
 from finishd.stages.ingest.output.track import Track, has_sound_time
 from finishd.stages.ingest.output.troubles import Troubles
-from finishd.stages.ingest.problems import SourceState, glob_state
-from finishd.stages.ingest.sink import path_text
-from finishd.stages.stage import Loop
-from finishd.store import messages
+from finishd.stages.ingest.problems import glob_health
+from finishd.stages.stage import Stage
+from finishd.store import messages, positions
 from finishd.store.database import Store
-from finishd.store.notes import StoredNotes
 from finishd.triage.rules.load import load_rules
 
 log = structlog.get_logger()
@@ -42,7 +41,7 @@ _FILES_A_STEP = 500
 _RECORD_S = 5
 
 
-class OutputSource(Loop):
+class OutputSource(Stage):
     """Only files that may yet end are kept in memory.
 
     `records_read` says whether the scheduler's own records have been read through.
@@ -50,12 +49,12 @@ class OutputSource(Loop):
 
     def __init__(self, store: Store, config: Config, records_read: Callable[[], bool]) -> None:
         super().__init__("output")
-        self.states: list[SourceState] = []
+        self._health = Health()
         self._store = store
         self._records_read = records_read
-        self._notes = StoredNotes(store, "output")
+        self._notes = positions.output_tracks(store)
         self._watcher = Watcher(self._file_at, threading.Event())
-        self._pool = Pool(reader.__name__, Seen, _setup(config), config.triage, kept_ready=0)
+        self._pool = Pool(child.__name__, Seen, _setup(config), config.triage, kept_ready=0)
         self._waiting: dict[str, None] = {}
         self._open: dict[str, OutputFile] = {}
         self._reading: dict[str, bool] = {}
@@ -98,6 +97,9 @@ class OutputSource(Loop):
 
     def idle(self) -> bool:
         return self._idle
+
+    def health(self) -> Health:
+        return self._health
 
     def close(self) -> None:
         self._watcher.close()
@@ -221,13 +223,15 @@ class OutputSource(Loop):
             return
         with self._store.transaction():
             for ending in found:
-                if admitted := overlap.admit_from_output(self._store, ending):
+                if admitted := twins.admit_from_output(self._store, ending):
                     messages.add(self._store, [finished_message(admitted)])
             for file in changed:
                 self._notes[path_text(file.path)] = msgspec.json.encode(file.track)
 
     def _describe(self) -> None:
-        self.states = [glob_state(sweep, self._troubles.problems) for sweep in self._sweeps]
+        problems = self._troubles.problems
+        sources = (glob_health(Scheduler.SLURM, "output", each, problems) for each in self._sweeps)
+        self._health = Health(sources=tuple(sources))
 
 
 def _setup(config: Config) -> Setup:

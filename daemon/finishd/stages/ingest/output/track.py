@@ -11,8 +11,8 @@ import msgspec
 
 from finishd.follow.mark import SAMPLE_BYTES, Mark, continues, mark_at
 from finishd.follow.opened import OpenLog, Signature, signature
-from finishd.model.ending import State
 from finishd.model.verdict import Cause
+from finishd.schedulers.slurm.output import Stretch
 from finishd.triage.scan.scanner import Scanner
 from finishd.triage.timeline.live import Sign, SignKind, find_signs
 from finishd_parsers.times import parse_time
@@ -25,25 +25,6 @@ _LAST_WORDS_S = 100
 _ONE_CANCEL_S = 5
 _RUNS_AGAIN = (Cause.PREEMPTED, Cause.REQUEUED, Cause.NODE_FAILURE, Cause.TIME_LIMIT)
 _CANCELLED_AT = re.compile(rb"CANCELLED AT (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)")
-
-
-class Stretch(msgspec.Struct, frozen=True, kw_only=True):
-    """The bytes of one attempt or cycle that is over."""
-
-    key: str
-    """Tells it from the job's others, if Slurm cannot."""
-    start: int
-    end: int
-    ended_at: float
-    cycle: int | None = None
-    """Set if a new cycle ended it, so that the job itself goes on."""
-    submitted_at: datetime | None = None
-    job_id: str | None = None
-    """Set if Slurm has said whose file it is."""
-    dated: bool = False
-    """Whether the log says when it ended. Else that is the file's time, which a copy changes."""
-    state: State | None = None
-    """What its last bytes show."""
 
 
 def has_sound_time(status: os.stat_result) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 import structlog
 
+from finishd.files.names import path_text
 from finishd.model.ending import Ending
 from finishd.stages.ingest.problems import Problems
 from finishd.stages.ingest.quiet import Quiet
-from finishd.stages.ingest.sink import path_text
 
 log = structlog.get_logger()
 

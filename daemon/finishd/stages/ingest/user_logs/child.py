@@ -9,13 +9,13 @@ from pathlib import Path
 
 from finishd.config.zone import find_zone
 from finishd.files.child import serve
+from finishd.files.names import path_text
 from finishd.follow.log import FollowedLog
 from finishd.follow.mark import Mark
 from finishd.model.ending import Scheduler
 from finishd.schedulers.readers import make_reader
-from finishd.stages.ingest.chunks import ChunkReader, path_text
+from finishd.stages.ingest.chunks import ChunkReader
 from finishd.stages.ingest.problems import cannot_read
-from finishd.stages.ingest.sink import stored_marks
 from finishd.stages.ingest.user_logs.wire import (
     Change,
     Gap,
@@ -25,6 +25,7 @@ from finishd.stages.ingest.user_logs.wire import (
     Turn,
     Withdrawn,
 )
+from finishd.store import positions
 from finishd.store.database import Store
 
 _TURN_S = 0.05
@@ -76,7 +77,7 @@ class _Reader:
         path = os.fsdecode(request.path)
         sink = _Recorder(ChunkReader(self._store, path, Scheduler.CONDOR, self._reader))
         try:
-            marks = stored_marks(self._store, path)
+            marks = positions.marks(self._store, path_text(path))
             log = FollowedLog(path, marks, sink, named=False, infix=False, memory=request.memory)
             unfinished = _read_for_a_while(log, list(map(os.fsdecode, request.archives)), sink)
         except Exception as error:  # noqa: BLE001 - the daemon reports it, at a bounded rate.

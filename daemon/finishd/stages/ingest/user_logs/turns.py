@@ -17,9 +17,10 @@ from functools import partial
 import structlog
 
 from finishd.config.settings import Config
+from finishd.files.names import path_text
 from finishd.files.pool import Pool, Task, Unanswered
 from finishd.follow.log import Memory
-from finishd.stages.ingest.chunks import Chunk, path_text
+from finishd.stages.ingest.chunks import Chunk
 from finishd.stages.ingest.problems import Problems, cannot_read
 from finishd.stages.ingest.sink import StoreSink
 from finishd.stages.ingest.user_logs.wire import (
