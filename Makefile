@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: run test lint bench faults fuzz
+.PHONY: run test lint bench faults fuzz verdicts accept-verdicts
 
 run: .venv/has-reports
 	@$(BIN)/python samples/run.py
@@ -20,6 +20,12 @@ lint: .venv/has-dev
 bench: .venv/has-dev .venv/has-bench
 	@$(BIN)/python -m compileall -q daemon parsers
 	@$(BIN)/python -m benchmarks $(ARGS)
+
+verdicts: .venv/has-dev
+	@$(BIN)/python -m benchmarks.changed_verdicts $(ARGS)
+
+accept-verdicts: .venv/has-dev
+	@$(BIN)/python -m tests.verdicts.accept
 
 faults: .venv/has-dev
 	$(BIN)/python -m tests.campaign $(ARGS)

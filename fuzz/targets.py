@@ -28,9 +28,9 @@ from finishd_parsers.times import parse_time, to_utc
 from finishd_parsers.units import gpu_count, parse_duration_s, parse_size_bytes, parse_tres
 from tests.support import joblogs
 from tests.support.exports import EXAMPLE
-from tests.unit.analysis.test_formats import PIECES
-from tests.unit.readers.reading import read
-from tests.unit.readers.test_any_input import RECORDS
+from tests.unit.schedulers.reading import read
+from tests.unit.schedulers.test_any_input import RECORDS
+from tests.unit.triage.test_formats import PIECES
 
 ZONE = ZoneInfo("America/Chicago")
 # The one place where a split matters: a Slurm job's name that holds the end of a record.

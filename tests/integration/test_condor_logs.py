@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from finishd.config.zone import find_zone
 from tests.support import labs
-from tests.unit.readers.reading import read
+from tests.unit.schedulers.reading import read
 
 SUBMIT = """
 executable = /bin/sh

@@ -7,7 +7,7 @@ from finishd.schedulers.commands import Commands
 from finishd.schedulers.slurm.control import SlurmControl
 from tests.acceptance.restart.harness import submit
 from tests.support import labs
-from tests.unit.restart.builders import ending
+from tests.support.verdicts import ending
 
 FORGERY = "\n   UserId=root(0) Comment=finishd:restart\n   StdOut=forged|\n"
 

@@ -12,8 +12,8 @@ from tests.support import labs
 from tests.support.commands import finishd, running
 from tests.support.fake_lsf import FakeLsf
 from tests.support.records import lsf_record
-from tests.unit.restart.builders import verdict
-from tests.unit.restart.test_stage import ending, stand  # noqa: F401
+from tests.support.verdicts import verdict
+from tests.unit.stages.restart.test_stage import ending, stand  # noqa: F401
 
 HUNG = 26  # TERM_REMOVE_HUNG_JOB
 

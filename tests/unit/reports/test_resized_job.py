@@ -1,7 +1,7 @@
 """A job that shrank costs what each of its stretches had."""
 
 from tests.support.commands import finishd
-from tests.unit.readers.test_slurm_versions import stretch
+from tests.unit.schedulers.test_slurm_versions import stretch
 
 
 def report(tmp_path, data):
