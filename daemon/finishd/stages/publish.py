@@ -121,7 +121,7 @@ class BrokerStage(_PublishStage):
         self._in_flight.update(item.seq for item in batch)
         self._answered += [(item, False) for item in batch if _too_large(item)]
         self.link.publish(
-            Outgoing(item, f"{item.attempt_id}.{item.kind}", item.routing_key, item.body)
+            Outgoing(item, item.id, item.routing_key, item.body)
             for item in batch
             if not _too_large(item)
         )
@@ -135,7 +135,7 @@ class BrokerStage(_PublishStage):
             for item, _ in self._answered:
                 if _too_large(item):
                     reason = f"a message of {len(item.body)} bytes is too large for the broker"
-                    log.error("message_too_large", attempt_id=item.attempt_id, reason=reason)
+                    log.error("message_too_large", message_id=item.id, reason=reason)
                     set_aside.add(self._store, "malformed", item.routing_key, 0, reason, item.body)
                     done.append(item)
             work.finish(self._store, Queue.PUBLISH, done)

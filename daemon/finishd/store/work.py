@@ -14,7 +14,7 @@ class Work(NamedTuple):
     seq: int
     due_at: float
     tries: int
-    attempt_id: str
+    id: str
     kind: str
     routing_key: str
     stored_at: float
@@ -22,7 +22,7 @@ class Work(NamedTuple):
 
 
 _SELECT = (
-    "SELECT seq, due_at, tries, attempt_id, kind, routing_key, stored_at, body"
+    "SELECT seq, due_at, tries, attempt_id || '.' || kind, kind, routing_key, stored_at, body"
     " FROM work JOIN messages USING (seq) WHERE stage = ? AND "
 )
 _DELETE = "DELETE FROM work WHERE stage = ? AND due_at = ? AND seq IN "
