@@ -1,6 +1,5 @@
 """One number for a tuning loop: a metric, its reward, and CloudAI's TOML files that choose them."""
 
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import msgspec
 
 from finishd.config.load import did_you_mean
 from finishd.errors import InputError
+from finishd.files.toml import parse_toml
 from finishd.reports.megatron.summary import Summary
 from finishd.reports.source import read_blocks
 
@@ -62,10 +62,7 @@ def read_goal(test: Path | None, scenario: Path | None, test_id: str | None) -> 
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    try:
-        table = tomllib.loads(b"".join(read_blocks(path)).decode())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
+    table = parse_toml(b"".join(read_blocks(path)), path, InputError)
     if not table:
         raise InputError(f"{path} is empty; give a CloudAI test or scenario")
     return table
