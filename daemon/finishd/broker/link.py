@@ -10,6 +10,7 @@ from enum import StrEnum
 import structlog
 from pika.exceptions import AMQPError
 
+from finishd.backoff import Backoff
 from finishd.broker.address import connection_parameters, describe
 from finishd.broker.topology import MissingError
 from finishd.config.amqp import AmqpConfig
@@ -17,8 +18,7 @@ from finishd.model.health import BrokerHealth
 
 log = structlog.get_logger()
 
-_FIRST_DELAY_S = 0.2
-_LONGEST_DELAY_S = 10
+_BACKOFF = Backoff(first_s=0.2, longest_s=10)
 
 
 class LinkState(StrEnum):
@@ -63,26 +63,25 @@ class Link(ABC):
         log.info("broker_connected", broker=self.address)
 
     def _keep_up(self) -> None:
-        delay_s = _FIRST_DELAY_S
+        failures = 0
         while not self._closing.is_set():
             began = time.monotonic()
             try:
                 self._serve()
             except Exception as error:
-                if time.monotonic() - began > _LONGEST_DELAY_S:
-                    delay_s = _FIRST_DELAY_S
+                was_up = time.monotonic() - began > _BACKOFF.longest_s
+                failures = 1 if was_up else failures + 1
                 self.last_error = explain(error)
                 log.warning(
                     "broker_unavailable",
                     broker=self.address,
                     error=self.last_error,
-                    retry_in_s=delay_s,
+                    retry_in_s=_BACKOFF.pause_s(failures),
                     exc_info=not isinstance(error, AMQPError | OSError),
                 )
             self.state = LinkState.DOWN
-            if not self._closing.wait(delay_s * random.uniform(0.8, 1)):
+            if not self._closing.wait(_BACKOFF.pause_s(failures) * random.uniform(0.8, 1)):
                 gc.collect()  # pika.Connection leaves its loop's descriptors to the collector.
-            delay_s = min(delay_s * 2, _LONGEST_DELAY_S)
 
 
 def explain(error: BaseException) -> str:

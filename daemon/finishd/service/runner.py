@@ -6,6 +6,7 @@ import time
 
 import structlog
 
+from finishd.backoff import Backoff
 from finishd.config.settings import Config
 from finishd.errors import StateError
 from finishd.stages.stage import Stage
@@ -13,7 +14,7 @@ from finishd.store.database import is_damage
 
 log = structlog.get_logger()
 
-_LONGEST_ERROR_PAUSE_S = 10
+_BACKOFF = Backoff(first_s=0.2, longest_s=10)
 
 
 class Runner(threading.Thread):
@@ -69,6 +70,6 @@ class Runner(threading.Thread):
                 log.error("store_unavailable", stage=self.name, error=str(error))
             else:
                 log.exception("stage_failed", stage=self.name)
-            return min(0.1 * 2.0 ** min(self.failures, 10), _LONGEST_ERROR_PAUSE_S)
+            return _BACKOFF.pause_s(self.failures)
         self.failures = 0
         return pause_s

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
+from finishd.backoff import Backoff
 from finishd.broker.publisher import MAX_MESSAGE_BYTES, Outgoing, Publisher, refusal_problem
 from finishd.broker.topology import Topology
 from finishd.config.settings import Config
@@ -22,7 +23,7 @@ log = structlog.get_logger()
 Show = Callable[[Sequence[bytes]], None]
 """Writes encoded messages out, and returns once they have left the process."""
 
-_RETRY_S = 5
+_BACKOFF = Backoff(first_s=5, longest_s=work.LONGEST_DELAY_S)
 
 
 def show_json_lines(bodies: Sequence[bytes]) -> None:
@@ -140,7 +141,7 @@ class BrokerStage(_PublishStage):
                     done.append(item)
             work.finish(self._store, Queue.PUBLISH, done)
             if refused:
-                delay_s = min(_RETRY_S * (1 + refused[0].tries), work.LONGEST_DELAY_S)
+                delay_s = _BACKOFF.pause_s(refused[0].tries + 1)
                 work.put_off(self._store, Queue.PUBLISH, refused, time.time() + delay_s)
                 log.warning(
                     "messages_refused",
