@@ -10,7 +10,8 @@ from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import FinishdError
 from finishd.triage.rules.backtracking import OutOfTimeError, time_limit
-from finishd.triage.rules.load import LIBRARY, Role, Rule, load_rules
+from finishd.triage.rules.load import LIBRARY, load_rules
+from finishd.triage.rules.rule import Role, Rule
 from finishd.triage.rules.samples import problems, rules_matching, slowness, winning_rule
 from finishd.triage.scan.scanner import Scanner
 

@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Progress, Verdict
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan.markers import Cue
 from finishd.triage.scan.scanner import Scanner
 from finishd.triage.scan.source import Limits, Log, Source

@@ -15,7 +15,7 @@ from finishd.model.verdict import Verdict
 from finishd.stages.triage.wire import Request, Setup
 from finishd.triage.analysis import Attempt, Limits, Log, Scanner, analyze
 from finishd.triage.reading import OVERWRITTEN, READ_AS_OWNER, Reading
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 
 
 class _Reader:

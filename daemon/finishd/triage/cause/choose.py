@@ -8,12 +8,14 @@ from finishd.triage.cause.discard import (
     MANY_STEPS,
     NO_KILL_BRINGS,
     SURVIVED_STEPS,
+    believed_success,
+    is_superfluous,
+    spoils,
     was_outlived,
     without_headers,
 )
-from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES, supersedes
-from finishd.triage.cause.symptoms import against_symptoms, best_symptom
-from finishd.triage.rules.load import Role
+from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES, continues, supersedes
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan import kinds
 from finishd.triage.scan.kinds import CONTAGIOUS, DEEP, ERRORS
 from finishd.triage.scan.scanner import Hit
@@ -71,8 +73,8 @@ def _shows_failure(hit: Hit) -> bool:
 def _weigh(finding: Finding, live: list[Hit], record: Record, failed: bool | None) -> None:
     ending, live = _cut_at_ending(live)
     end = ending.place if ending else record.last_place
-    if success := _success(live, end, ended=ending is not None):
-        live = [hit for hit in live[live.index(success) + 1 :] if _spoils(hit, success)]
+    if success := believed_success(live, end, ended=ending is not None):
+        live = [hit for hit in live[live.index(success) + 1 :] if spoils(hit, success)]
         if not live:
             if success.role is Role.FINISHED or not _contradicts(success, record, failed):
                 finding.root = success
@@ -82,12 +84,12 @@ def _weigh(finding: Finding, live: list[Hit], record: Record, failed: bool | Non
         return
     error = _best_error(live, end)
     if ending:
-        error = error or best_symptom([hit for hit in live if hit.cause is Cause.HANG])
+        error = error or _best_symptom([hit for hit in live if hit.cause is Cause.HANG])
         finding.root = error if error and _beats_ending(error, ending, live) else ending
     elif failed is False and not (error and kinds.is_grave(error)):
         finding.root = next((hit for hit in record.report if hit.role is Role.SUCCESS), None)
     else:
-        finding.root = against_symptoms(error, live) or _last_resort(live, record, finding.failed)
+        finding.root = _against_symptoms(error, live) or _last_resort(live, record, finding.failed)
     if (root := finding.root) and root is not ending and (rival := _rival(root, live, record)):
         finding.root, finding.conflict, finding.failed = None, True, True
         if root.role is Role.SYMPTOM and not rival.iterations and rival.steps < MANY_STEPS / 5:
@@ -106,41 +108,6 @@ def _cut_at_ending(live: list[Hit]) -> tuple[Hit | None, list[Hit]]:
     return min(endings, key=lambda hit: (_ENDINGS.index(hit.cause), hit.node is None)), before
 
 
-def _success(live: list[Hit], end: int, *, ended: bool) -> Hit | None:
-    """The last word of success, if it can be believed."""
-    for hit in reversed(live):
-        if hit.role is Role.FINISHED:
-            return hit
-    for index, hit in reversed(list(enumerate(live))):
-        if hit.role is Role.SUCCESS and not ended and end - hit.place <= FAR_LINES:
-            # A script goes on to say "Done" after its program has failed.
-            return None if any(_belies(each, hit) for each in live[:index]) else hit
-    return None
-
-
-def _belies(error: Hit, success: Hit) -> bool:
-    if error.tone is Tone.MILD or error.steps > success.steps:
-        return False
-    distance = success.place - error.place
-    if kinds.is_grave(error) or (error.role is Role.SYMPTOM and error.cause is not Cause.UNKNOWN):
-        return distance <= FAR_LINES / 3
-    return error.role in ERRORS and distance <= 3
-
-
-def _spoils(hit: Hit, success: Hit) -> bool:
-    """Whether `hit` is a failure after the success, and not the noise of shutting down."""
-    if hit.tone is Tone.MILD or kinds.is_header(hit):
-        return False
-    far = success.role is Role.SUCCESS and hit.place - success.place > NEAR_LINES
-    if hit.role not in ERRORS or hit.cause in CONTAGIOUS or hit.cause is Cause.SERVICE:
-        return far and hit.cause is not Cause.UNKNOWN and hit.file == success.file
-    if success.role is Role.FINISHED and kinds.is_crash(hit):
-        return False
-    if hit.role is Role.GENERAL:
-        return kinds.is_own(hit) or (success.role is Role.SUCCESS and not kinds.is_about_peers(hit))
-    return kinds.is_grave(hit) or (success.role is Role.SUCCESS and hit.file == success.file)
-
-
 def _contradicts(success: Hit, record: Record, failed: bool | None) -> bool:
     return failed is True or (failed is None and bool(record.exits) and not success.steps)
 
@@ -151,18 +118,11 @@ def _best_error(live: list[Hit], end: int) -> Hit | None:
         for index, hit in enumerate(live)
         if hit.role in ERRORS
         and hit.tone is not Tone.MILD
-        and not _is_superfluous(hit, live[index + 1 : index + 2], end)
+        and not is_superfluous(hit, live[index + 1 : index + 2], end)
     ]
     if not errors:
         return None
     return functools.reduce(lambda best, hit: hit if supersedes(hit, best) else best, errors)
-
-
-def _is_superfluous(hit: Hit, following: list[Hit], end: int) -> bool:
-    """A mere complaint, after which the job went its way."""
-    if kinds.is_fatal(hit) or hit.cause in DEEP:
-        return False
-    return (following[0].place if following else end) - hit.place > 2 * NEAR_LINES
 
 
 def _beats_ending(error: Hit, ending: Hit, live: list[Hit]) -> bool:
@@ -241,3 +201,62 @@ def _rival(root: Hit, live: list[Hit], record: Record) -> Hit | None:
 def _was_uncaught(error: Hit, record: Record) -> bool:
     """PyTorch puts its rank prefix only on exceptions that nothing caught."""
     return bool(record.exits) or "[rank" in error.text[:80]
+
+
+def _against_symptoms(error: Hit | None, live: list[Hit]) -> Hit | None:
+    """The error, unless it is only the echo of a symptom or of a warning."""
+    if error and (error.role is Role.CAUSE or (kinds.is_own(error) and not error.chained)):
+        return error
+    # Whatever the tasks say once their step is cancelled follows from that.
+    cancelled = [hit for hit in live if hit.cause is Cause.STEP_CANCELLED and not error]
+    symptom = _best_symptom(live[: live.index(cancelled[0])] if cancelled else live)
+    outcome = symptom if error is None or (symptom and _echoes(error, symptom)) else error
+    if outcome is None or outcome.cause in DEEP or kinds.is_bug(outcome):
+        return outcome
+    return next((hit for hit in live if _foretold(hit, outcome)), outcome)
+
+
+def _foretold(warning: Hit, outcome: Hit) -> bool:
+    """A rank that skips a batch for want of memory only warns, and the others wait for it."""
+    return (
+        warning.tone is Tone.MILD
+        and warning.role is Role.CAUSE
+        and warning.cause in DEEP
+        and not warning.steps
+        and abs(outcome.place - warning.place) <= NEAR_LINES
+        and (warning.cause.action is Action.STOP or outcome.cause.action is Action.RESTART)
+    )
+
+
+def _best_symptom(live: list[Hit]) -> Hit | None:
+    telling = [hit for hit in live if hit.role is Role.SYMPTOM and hit.cause is not Cause.UNKNOWN]
+    if not any(hit.role is not Role.SUCCESS and hit.tone is not Tone.MILD for hit in live):
+        return None
+    telling = [hit for hit in telling if hit.tone is not Tone.MILD] or telling
+    # An abort blames the job only if it is no echo, and no other symptom says more.
+    aborts = [hit for hit in telling if hit.cause is Cause.USER_CODE]
+    others = [hit for hit in telling if hit.cause is not Cause.USER_CODE]
+    if not others:
+        return aborts[0] if aborts else None
+    # A lost connection means that someone died, and a launcher may know how.
+    order = (Cause.NODE_FAILURE, Cause.HANG)
+    best = others[0]
+    if best.cause is not Cause.HANG:
+        best = min(
+            others, key=lambda hit: (hit.cause.action is Action.RESTART, hit.cause not in order)
+        )
+    if best.cause.action is Action.RESTART and aborts and not _echoes(aborts[0], others[0]):
+        return aborts[0]
+    if best.cause is Cause.NETWORK and any(map(kinds.is_task_exit, live[: live.index(best)])):
+        return None
+    return best
+
+
+def _echoes(general: Hit, symptom: Hit) -> bool:
+    if symptom.cause.action is Action.STOP:
+        return symptom.cause is not Cause.USER_CODE
+    return (
+        symptom.place <= general.place
+        or kinds.is_about_peers(general)
+        or (continues(symptom, general) and not kinds.is_own(general))
+    )

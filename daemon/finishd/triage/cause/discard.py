@@ -2,8 +2,9 @@
 
 from finishd.model.verdict import Cause
 from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan import kinds
+from finishd.triage.scan.kinds import CONTAGIOUS, DEEP, ERRORS
 from finishd.triage.scan.scanner import Hit
 from finishd.triage.scan.traits import EXCEPTION, Tone
 
@@ -55,3 +56,45 @@ def _ran_again(ending: Hit, later: list[Hit]) -> bool:
         if afterwards and hit.role is Role.CAUSE and hit.cause in NO_KILL_BRINGS:
             return True
     return False
+
+
+def is_superfluous(hit: Hit, following: list[Hit], end: int) -> bool:
+    """A mere complaint, after which the job went its way."""
+    if kinds.is_fatal(hit) or hit.cause in DEEP:
+        return False
+    return (following[0].place if following else end) - hit.place > 2 * NEAR_LINES
+
+
+def believed_success(live: list[Hit], end: int, *, ended: bool) -> Hit | None:
+    """The last word of success, if it can be believed."""
+    for hit in reversed(live):
+        if hit.role is Role.FINISHED:
+            return hit
+    for index, hit in reversed(list(enumerate(live))):
+        if hit.role is Role.SUCCESS and not ended and end - hit.place <= FAR_LINES:
+            # A script goes on to say "Done" after its program has failed.
+            return None if any(_belies(each, hit) for each in live[:index]) else hit
+    return None
+
+
+def _belies(error: Hit, success: Hit) -> bool:
+    if error.tone is Tone.MILD or error.steps > success.steps:
+        return False
+    distance = success.place - error.place
+    if kinds.is_grave(error) or (error.role is Role.SYMPTOM and error.cause is not Cause.UNKNOWN):
+        return distance <= FAR_LINES / 3
+    return error.role in ERRORS and distance <= 3
+
+
+def spoils(hit: Hit, success: Hit) -> bool:
+    """Whether `hit` is a failure after the success, and not the noise of shutting down."""
+    if hit.tone is Tone.MILD or kinds.is_header(hit):
+        return False
+    far = success.role is Role.SUCCESS and hit.place - success.place > NEAR_LINES
+    if hit.role not in ERRORS or hit.cause in CONTAGIOUS or hit.cause is Cause.SERVICE:
+        return far and hit.cause is not Cause.UNKNOWN and hit.file == success.file
+    if success.role is Role.FINISHED and kinds.is_crash(hit):
+        return False
+    if hit.role is Role.GENERAL:
+        return kinds.is_own(hit) or (success.role is Role.SUCCESS and not kinds.is_about_peers(hit))
+    return kinds.is_grave(hit) or (success.role is Role.SUCCESS and hit.file == success.file)

@@ -10,17 +10,18 @@ from collections.abc import Iterator
 
 from finishd.model.verdict import Action, Cause, Evidence
 from finishd.triage.cause.choose import Finding
-from finishd.triage.rules.load import Role, Rule, named_in
+from finishd.triage.rules.rule import Role, Rule, named_in
 from finishd.triage.scan import kinds
+from finishd.triage.scan.prefixes import without_prefix
 from finishd.triage.scan.scanner import Hit, Line, Scanner
 from finishd.triage.scan.search import Matcher
 from finishd.triage.scan.traits import (
     EXCEPTION,
     Tone,
     complaint_in,
+    failure_in,
     is_quoted,
     tone_of,
-    without_prefix,
 )
 from finishd.triage.timeline.builder import Record
 from finishd.triage.timeline.cycles import is_nvrx_chatter
@@ -262,3 +263,17 @@ def _is_aside(line: Evidence, record: Record, scanner: Scanner) -> bool:
         or is_quoted(line.text, end)
         or _is_excused(line, scanner)
     )
+
+
+def find_alarms(record: Record, scanner: Scanner) -> list[Evidence]:
+    """Lines near the end that sound like a failure, though no rule matches them."""
+    known = {(hit.file, hit.line) for hit in record.hits}
+    return [
+        line
+        for line in record.tail
+        if (line.file, line.line) not in known
+        and (word := failure_in(line.text))
+        and tone_of(line.text, word.end()) is not Tone.MILD
+        and not is_quoted(line.text, word.start())
+        and not scanner.matching_rules(line.text)
+    ]

@@ -4,7 +4,7 @@ The earlier is the cause, unless one of the reasons here says otherwise.
 """
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan import kinds
 from finishd.triage.scan.kinds import CONTAGIOUS, DEEP
 from finishd.triage.scan.prefixes import speaker_of

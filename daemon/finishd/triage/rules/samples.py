@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from finishd.triage.cause.fallback import hint_of
 from finishd.triage.rules.backtracking import LIMIT_S, LINE_CHARS, slow_line
-from finishd.triage.rules.load import SITE_PRIORITY, Role, Rule, pattern_problem
+from finishd.triage.rules.load import SITE_PRIORITY, pattern_problem
+from finishd.triage.rules.rule import Role, Rule
 from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.scanner import Scanner
 

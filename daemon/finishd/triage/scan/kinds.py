@@ -3,7 +3,7 @@
 import re
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan.scanner import Hit
 from finishd.triage.scan.traits import EXCEPTION, Tone
 

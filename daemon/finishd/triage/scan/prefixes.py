@@ -1,8 +1,12 @@
-"""Who printed a line, going by the prefixes that launchers and libraries put before it."""
+"""The prefixes that launchers and libraries put before a line, and who they say printed it."""
 
 import re
 from typing import NamedTuple
 
+_PREFIX = re.compile(
+    r"(?: {0,6}\d{1,6}: |\[[^\]]{1,60}\](?:(?:<std\w+>)?: ?| )|\([^)]{0,80}pid=[^)]{1,80}\) "
+    r"|\d{4}-\d\d-\d\dT[\d:.]+Z )*"
+)
 _HOST = r"([A-Za-z][\w.-]{0,80})"
 _TASK = re.compile(r" {0,6}(\d{1,6}): ")
 _RANK = re.compile(
@@ -41,3 +45,9 @@ def speaker_of(line: str) -> Speaker:
         process=process[0] if process else None,
         host=host[host.lastindex or 0] if host else None,
     )
+
+
+def without_prefix(line: str) -> str:
+    """The line as the program wrote it, before launchers labelled it."""
+    prefix = _PREFIX.match(line)
+    return line[prefix.end() :] if prefix else line

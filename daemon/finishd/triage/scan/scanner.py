@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from finishd.model.verdict import Cause
-from finishd.triage.rules.load import Role, Rule, named_in
+from finishd.triage.rules.rule import Role, Rule, named_in
 from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.markers import DIVIDERS, Cue
 from finishd.triage.scan.search import Matcher, Search

@@ -3,10 +3,8 @@
 import re
 from enum import Enum, auto
 
-_PREFIX = re.compile(
-    r"(?: {0,6}\d{1,6}: |\[[^\]]{1,60}\](?:(?:<std\w+>)?: ?| )|\([^)]{0,80}pid=[^)]{1,80}\) "
-    r"|\d{4}-\d\d-\d\dT[\d:.]+Z )*"
-)
+from finishd.triage.scan.prefixes import without_prefix
+
 _CODE = re.compile(
     r"\s+(?:File \"[^\"]*\", line \d|raise [\w.]+(?:\(|$| from )|except [\w.(, )]+:"
     r"|(?:assert|if|elif|return) .*[(=:]|(?:print|warnings\.warn|log\w*\.\w+)\(|at [\w.$/<>]+\()"
@@ -75,12 +73,6 @@ class Tone(Enum):
     PLAIN = auto()
     MILD = auto()
     """A warning, or an error that was retried, handled or ignored."""
-
-
-def without_prefix(line: str) -> str:
-    """The line as the program wrote it, before launchers labelled it."""
-    prefix = _PREFIX.match(line)
-    return line[prefix.end() :] if prefix else line
 
 
 def is_quoted(line: str, at: int) -> bool:

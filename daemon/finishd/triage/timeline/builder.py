@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from finishd.model.verdict import Action, Cause, Evidence, Progress
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan.kinds import is_bug, is_probe
 from finishd.triage.scan.markers import EXITS, Cue
 from finishd.triage.scan.prefixes import speaker_of

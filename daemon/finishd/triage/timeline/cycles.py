@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Generic, TypeVar
 
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.markers import Cue
 from finishd.triage.scan.scanner import Hit, Line

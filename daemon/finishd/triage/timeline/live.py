@@ -6,7 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from finishd.model.verdict import Cause
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.kinds import DEEP, is_fatal, is_header
 from finishd.triage.scan.markers import Cue

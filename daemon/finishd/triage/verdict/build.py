@@ -7,11 +7,11 @@ import msgspec
 from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Verdict
 from finishd.triage.cause.choose import Finding, find_root
-from finishd.triage.cause.fallback import best_hint
+from finishd.triage.cause.fallback import best_hint, find_alarms
 from finishd.triage.reading import GUESS
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan.scanner import Hit, Scanner
-from finishd.triage.scan.traits import Tone, failure_in, is_quoted, tone_of
+from finishd.triage.scan.traits import Tone, failure_in
 from finishd.triage.timeline.builder import Record
 from finishd.triage.verdict import fingerprint
 from finishd.triage.verdict import suspects as blame
@@ -53,7 +53,7 @@ def judge(
         finding.others = [hit for hit in rest if (hit.file, hit.line) != (hint.file, hint.line)]
         finding.root = hint
     root = finding.root
-    alarms = [] if root and root.cause is not Cause.STEP_CANCELLED else _alarms(record, scanner)
+    alarms = [] if root and root.cause is not Cause.STEP_CANCELLED else find_alarms(record, scanner)
     if root and any(alarm.file != root.file or alarm.line < root.line for alarm in alarms):
         # A step is also cancelled when a task fails, here for a reason that no rule knows.
         finding.others, finding.root, root = [*finding.others, root], None, None
@@ -144,20 +144,6 @@ def _supporting(finding: Finding) -> list[Hit]:
             firsts.setdefault(hit.rule.id, hit)
     root = finding.root
     return [hit for hit in firsts.values() if root is None or hit.rule is not root.rule]
-
-
-def _alarms(record: Record, scanner: Scanner) -> list[Evidence]:
-    """Lines near the end that sound like a failure, though no rule matches them."""
-    known = {(hit.file, hit.line) for hit in record.hits}
-    return [
-        line
-        for line in record.tail
-        if (line.file, line.line) not in known
-        and (word := failure_in(line.text))
-        and tone_of(line.text, word.end()) is not Tone.MILD
-        and not is_quoted(line.text, word.start())
-        and not scanner.matching_rules(line.text)
-    ]
 
 
 def _excerpt(finding: Finding, record: Record) -> tuple[Evidence, ...]:

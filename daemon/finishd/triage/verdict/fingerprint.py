@@ -5,10 +5,9 @@ import re
 from collections.abc import Iterable
 
 from finishd.model.verdict import Action
-from finishd.triage.rules.load import Role
-from finishd.triage.scan.prefixes import speaker_of
+from finishd.triage.rules.rule import Role
+from finishd.triage.scan.prefixes import speaker_of, without_prefix
 from finishd.triage.scan.scanner import Hit
-from finishd.triage.scan.traits import without_prefix
 
 _VARYING = re.compile(
     r"\S*[/\d]\S*|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\b"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from finishd.model.verdict import Cause
 from finishd.triage.cause.choose import Finding
-from finishd.triage.rules.load import Role
+from finishd.triage.rules.rule import Role
 from finishd.triage.scan.markers import Cue
 from finishd.triage.scan.prefixes import speaker_of
 from finishd.triage.scan.scanner import Hit

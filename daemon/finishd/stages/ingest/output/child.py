@@ -16,7 +16,7 @@ from finishd.model.verdict import Cause
 from finishd.schedulers.slurm.output import Stretch, state_of
 from finishd.stages.ingest.output.track import Track
 from finishd.triage.analysis import Limits, Log, analyze
-from finishd.triage.rules.load import Rule
+from finishd.triage.rules.rule import Rule
 from finishd.triage.scan.scanner import Scanner
 
 _TAIL_BYTES = 2**21

@@ -1,0 +1,80 @@
+"""A rule: what a line of a log means.
+
+    [[rule]]
+    id = "gpu.ecc_uncorrectable"             # family.name
+    pattern = 'uncorrectable ECC error'      # searched anywhere in one line, colours removed
+    unless = 'count is 0'                    # optional: vetoes the line
+    cause = "gpu_hardware"
+    role = "cause"                           # optional: see Role
+    priority = 0                             # optional: settles which rule gets a line
+    warnings_count = false                   # optional: true if a warning is evidence too
+    summary = "A GPU had an uncorrectable memory error."
+    advice = "Run again on other nodes, and have the GPU checked."
+    matches = ["[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered"]
+    ignores = ["preflight: uncorrectable ECC error count is 0"]
+
+A pattern is a regular expression that both Hyperscan and Python accept. Launchers put prefixes
+before a line, so it should not rely on `^`. Its groups `node` and `rank` name the guilty party.
+Each of its alternatives must hold some plain text, because logs are searched for that text first.
+`pattern` and `unless` may each be a list of expressions, any one of which may match.
+
+Where several rules match a line, a harmless one wins; then the highest priority, the role that
+comes first in Role, and the longest match.
+"""
+
+import re
+from enum import StrEnum
+from typing import Annotated
+
+import msgspec
+
+from finishd.model.verdict import Cause
+
+
+class Role(StrEnum):
+    """What a matching line means."""
+
+    HARMLESS = "harmless"
+    """The line is no evidence, whatever else matches it."""
+    REPORT = "report"
+    """The scheduler's account of why it ended the job, which outweighs the job's output."""
+    ENDING = "ending"
+    """The scheduler is ending the job here, so what follows is a consequence."""
+    CAUSE = "cause"
+    """A specific root cause."""
+    SYMPTOM = "symptom"
+    """What the launcher or other ranks print after a failure. It decides only as a last resort."""
+    GENERAL = "general"
+    """A language's or program's catch-all: the job's own fault unless a cause explains it."""
+    FINISHED = "finished"
+    """Training reached its end, which outweighs all that came before."""
+    SUCCESS = "success"
+    """A program says that it finished."""
+    PAUSED = "paused"
+    """Training left on purpose before its end."""
+    HINT = "hint"
+    """Common words for a fault, read only in a log's last complaints when nothing else explains."""
+
+
+class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    id: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+(\.[\w-]+)+$")]
+    pattern: str
+    unless: str | None = None
+    cause: Cause = Cause.UNKNOWN
+    role: Role = Role.CAUSE
+    priority: int = 0
+    warnings_count: bool = False
+    """Whether a line counts though it is worded as a warning, as some programs' last words are."""
+    summary: str = ""
+    advice: str = ""
+    matches: tuple[str, ...] = ()
+    ignores: tuple[str, ...] = ()
+    enabled: bool = True
+    file: str = ""
+    """Where the rule was last defined. The loader sets it."""
+
+
+def named_in(match: re.Match[str], name: str) -> str | None:
+    """The `node` or `rank` of whichever alternative of a rule's pattern matched."""
+    groups = match.groupdict().items()
+    return next((text for key, text in groups if text and key.partition("_")[0] == name), None)
