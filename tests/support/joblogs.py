@@ -3,7 +3,7 @@
 import functools
 import io
 
-from finishd.triage.analysis import Attempt, Log, Scanner, analyze
+from finishd.triage.analysis import Log, Scanner, SchedulerView, analyze
 from finishd.triage.rules.load import load_rules
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"
@@ -28,7 +28,12 @@ def text(*parts):
 def analysis_of(*logs, limits=None, one_cycle=False, exclude_nvrx=True, **attempt):
     files = [Log(io.BytesIO(log), f"log{number}") for number, log in enumerate(logs)]
     return analyze(
-        scanner(), files, Attempt(**attempt), limits, one_cycle=one_cycle, exclude_nvrx=exclude_nvrx
+        scanner(),
+        files,
+        SchedulerView(**attempt),
+        limits,
+        one_cycle=one_cycle,
+        exclude_nvrx=exclude_nvrx,
     )
 
 

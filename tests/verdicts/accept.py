@@ -3,12 +3,12 @@
 It never changes a right answer.
 """
 
-from tests.verdicts.labels import judged_anew, read_labels, write_labels
+from tests.verdicts.labels import analysed_anew, read_labels, write_labels
 
 
 def main():
     before = read_labels()
-    after = [judged_anew(label) for label in before]
+    after = [analysed_anew(label) for label in before]
     write_labels(after)
     for old, new in zip(before, after, strict=True):
         if worse := [field for field in new.known_miss if field not in old.known_miss]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage.analysis import Attempt, Log, Scanner, analyze
+from finishd.triage.analysis import Log, Scanner, SchedulerView, analyze
 from finishd.triage.rules.load import load_rules
 
 FOLDER = Path(__file__).parent
@@ -38,7 +38,7 @@ def write_labels(labels):
     LABELS.write_bytes(b"".join(line + b"\n" for line in lines))
 
 
-def judged_anew(label):
+def analysed_anew(label):
     """The label with the `today` and the `known_miss` of the code as it is now."""
     *earlier, last = _verdicts(label, failed=None)
     today = last | ({"earlier_cycles": earlier} if earlier else {})
@@ -62,7 +62,7 @@ def _misses(label, verdict):
 
 def _verdicts(label, failed):
     with (FOLDER / label.file).open("rb") as file:
-        attempt = Attempt(failed=failed, nodes=label.nodes)
+        attempt = SchedulerView(failed=failed, nodes=label.nodes)
         analysis = analyze(_scanner(), [Log(file, label.file)], attempt)
     return [_pinned(cycle.verdict) for cycle in analysis.cycles]
 

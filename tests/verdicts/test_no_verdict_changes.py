@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests.verdicts.labels import FOLDER, judged_anew, read_labels
+from tests.verdicts.labels import FOLDER, analysed_anew, read_labels
 
 ACCEPT = "if the change is meant, run: python -m tests.verdicts.accept"
 
 
 @pytest.mark.parametrize("label", read_labels(), ids=lambda label: label.file)
 def test_verdict(label):
-    now = judged_anew(label)
+    now = analysed_anew(label)
     assert now.today == label.today, ACCEPT
     assert now.known_miss == label.known_miss, ACCEPT
     if label.known_miss:

@@ -1,7 +1,7 @@
 """Why did an attempt end? The one way in, for `finishd analyze` and for the daemon.
 
 scanner = Scanner(load_rules(site_dir))  # once
-analysis = analyze(scanner, [Log(stdout, "job.out"), Log(stderr, "job.err")], Attempt(...))
+analysis = analyze(scanner, [Log(stdout, "job.out"), Log(stderr, "job.err")], SchedulerView(...))
 """
 
 import itertools
@@ -15,22 +15,22 @@ from msgspec.structs import replace
 
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Progress, Verdict
 from finishd.triage.rules.rule import Role
-from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Scanner
 from finishd.triage.scan.source import Limits, Log, Source
-from finishd.triage.timeline.builder import Record
+from finishd.triage.timeline.builder import Timeline
 from finishd.triage.timeline.cycles import Division, is_nvrx_chatter
-from finishd.triage.verdict.build import Cycle, judge
+from finishd.triage.verdict.build import Cycle, build_verdict
 from finishd_parsers.joblog.cycles import cycle_in_name
 
-__all__ = ["Analysis", "Attempt", "Cycle", "Limits", "Log", "Scanner", "analyze"]
+__all__ = ["Analysis", "SchedulerView", "Cycle", "Limits", "Log", "Scanner", "analyze"]
 
 _REPEATS_TO_STOP = 3
 _NOT_FAULTS = (Cause.PREEMPTED, Cause.REQUEUED)
 
 
-class Attempt(msgspec.Struct, frozen=True, kw_only=True):
-    """What the scheduler knows."""
+class SchedulerView(msgspec.Struct, frozen=True, kw_only=True):
+    """What the scheduler knows of the attempt."""
 
     failed: bool | None = None
     """False for a completed attempt."""
@@ -63,38 +63,38 @@ class Analysis(msgspec.Struct, frozen=True, kw_only=True):
 def analyze(
     scanner: Scanner,
     logs: Sequence[Log],
-    attempt: Attempt | None = None,
+    known: SchedulerView | None = None,
     limits: Limits | None = None,
     *,
     one_cycle: bool = False,
     exclude_nvrx: bool = True,
     on_read: Callable[[int], None] | None = None,
 ) -> Analysis:
-    """Judge the last attempt in `logs`. Raises InputError if one cannot be read.
+    """Explain the last attempt in `logs`. Raises InputError if one cannot be read.
 
     `on_read` is told the size of each block that is read.
     """
-    attempt, limits = attempt or Attempt(), limits or Limits()
+    known, limits = known or SchedulerView(), limits or Limits()
     deadline = time.monotonic() + (math.inf if limits.timeout_s is None else limits.timeout_s)
-    started_at = attempt.started_at and attempt.started_at.replace(tzinfo=None)
+    started_at = known.started_at and known.started_at.replace(tzinfo=None)
 
-    def judge_earlier(number: int, record: Record) -> Cycle:
-        return judge(number, record, scanner, nodes=attempt.nodes)
+    def conclude(number: int, timeline: Timeline) -> Cycle:
+        return build_verdict(number, timeline, scanner, nodes=known.nodes)
 
     sources = [Source(log, limits.max_bytes, deadline, on_read) for log in logs]
     divisions = []
     for log, source in zip(logs, sources, strict=True):
-        markers = [None] if one_cycle else [Cue.CYCLE, Cue.RUN]
-        ways = [Division(marker, judge_earlier, log.name, started_at) for marker in markers]
+        dividers = [None] if one_cycle else [Marker.CYCLE, Marker.RUN]
+        ways = [Division(divider, conclude, log.name, started_at) for divider in dividers]
         divisions.append(_divide(scanner, source, ways, exclude_nvrx and not one_cycle))
 
     longest = max(divisions, key=lambda division: len(division.earlier), default=None)
     number = longest.number if longest else None
     # A log that stopped in an earlier cycle says nothing about the last.
-    records = [each.close() for each in divisions if each.number in (number, None)]
+    timelines = [each.close() for each in divisions if each.number in (number, None)]
     if number is None:
         number = next((cycle_in_name(log.name or "") for log in logs), None) or 0
-    last = judge(number, _merge(records), scanner, failed=attempt.failed, nodes=attempt.nodes)
+    last = build_verdict(number, _merge(timelines), scanner, failed=known.failed, nodes=known.nodes)
     notes = tuple(note for source in sources for note in source.notes)
     if not all(source.whole for source in sources):
         last = Cycle(number=number, verdict=_unread(notes), failed=True)
@@ -111,7 +111,7 @@ def _divide(
     """The first way of dividing the log that gives several cycles. Only its end can tell which."""
     scans = scanner.scan_all(source)
     first = list(itertools.islice(scans, 2))
-    if len(first) == 1 and not any(Cue.RUN in line.cues for line in first[0][1]):
+    if len(first) == 1 and not any(Marker.RUN in line.markers for line in first[0][1]):
         del ways[1:]  # A short log is seen whole, and this one cannot be divided into runs.
     for chunk, lines in itertools.chain(first, scans):
         if exclude_nvrx:
@@ -123,24 +123,26 @@ def _divide(
     return next((way for way in ways if way.earlier), ways[0])
 
 
-def _merge(records: list[Record]) -> Record:
+def _merge(timelines: list[Timeline]) -> Timeline:
     """Logs end to end, with the one that the scheduler ended last: their true order is unknown."""
-    merged = Record()
-    for record in sorted(records, key=lambda each: any(h.role is Role.ENDING for h in each.hits)):
-        for hit in record.hits:
+    merged = Timeline()
+    for timeline in sorted(
+        timelines, key=lambda each: any(h.role is Role.ENDING for h in each.hits)
+    ):
+        for hit in timeline.hits:
             hit.place += merged.last_place
-        merged.hits += record.hits
-        merged.report += record.report
-        merged.exits += record.exits
-        merged.tail += record.tail
-        merged.last_place += record.last_place
-        merged.empty &= record.empty
-        if merged.progress is None or (record.iterated and not merged.iterated):
-            merged.progress = record.progress
-        merged.iterated |= record.iterated
-        merged.saved |= record.saved
-        merged.loaded |= record.loaded
-        merged.reason = merged.reason or record.reason
+        merged.hits += timeline.hits
+        merged.report += timeline.report
+        merged.exits += timeline.exits
+        merged.tail += timeline.tail
+        merged.last_place += timeline.last_place
+        merged.empty &= timeline.empty
+        if merged.progress is None or (timeline.iterated and not merged.iterated):
+            merged.progress = timeline.progress
+        merged.iterated |= timeline.iterated
+        merged.saved |= timeline.saved
+        merged.loaded |= timeline.loaded
+        merged.reason = merged.reason or timeline.reason
     return merged
 
 

@@ -80,7 +80,7 @@ def test_a_checkpoint_outlasts_its_cycle():
         ("preempted", ["saving before we go", traceback("AttributeError: closed")]),
     ],
 )
-def test_only_the_last_attempt_of_an_appended_slurm_log_is_judged(cause, later):
+def test_only_the_last_attempt_of_an_appended_slurm_log_is_analysed(cause, later):
     assert verdict_of(iterations(1, 3), PREEMPTED, *later).cause == cause
 
 
@@ -117,7 +117,7 @@ def test_lsf_reports_divide_attempts_and_their_script_is_not_read(cause, log):
     assert verdict_of(*log).cause == cause
 
 
-def test_a_range_is_judged_alone_with_true_line_numbers():
+def test_a_range_is_analysed_alone_with_true_line_numbers():
     before, inside = text(traceback(ECC)), text(traceback(BUG))
     file = io.BytesIO(before + inside + text(traceback(OOM)))
     for first_line in (None, 5):

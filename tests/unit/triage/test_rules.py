@@ -10,7 +10,7 @@ from finishd.errors import ConfigError
 from finishd.triage.rules.load import load_rules
 from finishd.triage.rules.samples import problems, winning_rule
 from finishd.triage.scan.literals import required_literals
-from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Scanner
 from tests.support import labs
 from tests.support.joblogs import ECC, cancel, scanner
@@ -28,8 +28,8 @@ def test_every_shipped_rule_passes_its_samples_in_the_real_scanner():
     assert found == []
 
 
-def test_every_cue_can_be_searched_for():
-    assert all(required_literals(cue.value) for cue in Cue)
+def test_every_marker_can_be_searched_for():
+    assert all(required_literals(marker.value) for marker in Marker)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from finishd.files.kernel import created_at
 from finishd.follow.pattern import Pattern
 from finishd.model.verdict import Verdict
 from finishd.stages.triage.wire import Request, Setup
-from finishd.triage.analysis import Attempt, Limits, Log, Scanner, analyze
+from finishd.triage.analysis import Limits, Log, Scanner, SchedulerView, analyze
 from finishd.triage.reading import OVERWRITTEN, READ_AS_OWNER, Reading
 from finishd.triage.rules.rule import Role
 
@@ -32,7 +32,7 @@ class _Reader:
         except InputError as error:
             reading = Reading(problem=str(error)[:600])
         if request.reason:
-            return replace(reading, reason_verdict=self._judge_reason(request.reason))
+            return replace(reading, reason_verdict=self._verdict_of_reason(request.reason))
         return reading
 
     def _read_logs(self, request: Request) -> Reading:
@@ -57,10 +57,10 @@ class _Reader:
                 return unread
             if any(_is_overwritten(log, request) for log in logs.values()):
                 return Reading(problem=OVERWRITTEN)
-            attempt = Attempt(
+            known = SchedulerView(
                 failed=request.failed, started_at=request.started_at, nodes=request.nodes
             )
-            analysis = analyze(self._scanner, list(logs.values()), attempt, self._limits)
+            analysis = analyze(self._scanner, list(logs.values()), known, self._limits)
             # The next attempt may have begun while we read.
             if any(_is_overwritten(log, request) for log in logs.values()):
                 return Reading(problem=OVERWRITTEN)
@@ -92,10 +92,10 @@ class _Reader:
             + ("." if account else ", or run finishd on a host that knows their owners."),
         )
 
-    def _judge_reason(self, reason: str) -> Verdict | None:
+    def _verdict_of_reason(self, reason: str) -> Verdict | None:
         """A catch-all for programs' errors says nothing about the scheduler's."""
         log = Log(io.BytesIO(reason.encode(errors="replace")), "HoldReason")
-        verdict = analyze(self._scanner, [log], Attempt(failed=True), one_cycle=True).verdict
+        verdict = analyze(self._scanner, [log], SchedulerView(failed=True), one_cycle=True).verdict
         return verdict if verdict.rule in self._specific else None
 
 

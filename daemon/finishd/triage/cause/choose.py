@@ -19,8 +19,8 @@ from finishd.triage.rules.rule import Role
 from finishd.triage.scan import kinds
 from finishd.triage.scan.kinds import CONTAGIOUS, DEEP, ERRORS
 from finishd.triage.scan.scanner import Hit
-from finishd.triage.scan.traits import Tone
-from finishd.triage.timeline.builder import Record
+from finishd.triage.scan.traits import Severity
+from finishd.triage.timeline.builder import Timeline
 
 _ENDINGS = (
     Cause.PREEMPTED,
@@ -43,22 +43,21 @@ class Finding:
     """Whether the scheduler or the log says that something failed."""
 
 
-def find_root(record: Record, failed: bool | None) -> Finding:
+def find_root(timeline: Timeline, failed: bool | None) -> Finding:
     """`failed` is what the scheduler knows: None where it was not asked or cannot tell."""
-    record = replace(record, hits=without_headers(record.hits))
-    live = [hit for hit in record.hits if not was_outlived(hit, record.hits)]
-    if record.report and failed is None:
-        failed = not any(hit.role is Role.SUCCESS for hit in record.report)
-    told = [hit for hit in record.report + live if hit.role is Role.REPORT]
-    signs = [hit for hit in live if _shows_failure(hit)]
-    finding = Finding(failed=bool(signs) if failed is None else failed)
+    timeline = replace(timeline, hits=without_headers(timeline.hits))
+    live = [hit for hit in timeline.hits if not was_outlived(hit, timeline.hits)]
+    if timeline.report and failed is None:
+        failed = not any(hit.role is Role.SUCCESS for hit in timeline.report)
+    told = [hit for hit in timeline.report + live if hit.role is Role.REPORT]
+    finding = Finding(failed=any(map(_shows_failure, live)) if failed is None else failed)
     if told:
         finding.root = told[0]
     else:
-        _weigh(finding, live, record, failed)
+        _weigh(finding, live, timeline, failed)
     finding.others = [
         hit
-        for hit in live + record.report
+        for hit in live + timeline.report
         if hit is not finding.root and hit.role is not Role.SUCCESS
     ]
     return finding
@@ -66,17 +65,17 @@ def find_root(record: Record, failed: bool | None) -> Finding:
 
 def _shows_failure(hit: Hit) -> bool:
     if hit.role in (Role.SYMPTOM, Role.ENDING):
-        return hit.tone is not Tone.MILD
+        return hit.severity is not Severity.MILD
     return kinds.is_grave(hit)
 
 
-def _weigh(finding: Finding, live: list[Hit], record: Record, failed: bool | None) -> None:
+def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool | None) -> None:
     ending, live = _cut_at_ending(live)
-    end = ending.place if ending else record.last_place
+    end = ending.place if ending else timeline.last_place
     if success := believed_success(live, end, ended=ending is not None):
         live = [hit for hit in live[live.index(success) + 1 :] if spoils(hit, success)]
         if not live:
-            if success.role is Role.FINISHED or not _contradicts(success, record, failed):
+            if success.role is Role.FINISHED or not _contradicts(success, timeline, failed):
                 finding.root = success
             return
     if ending and ending.cause is Cause.PREEMPTED:
@@ -87,10 +86,12 @@ def _weigh(finding: Finding, live: list[Hit], record: Record, failed: bool | Non
         error = error or _best_symptom([hit for hit in live if hit.cause is Cause.HANG])
         finding.root = error if error and _beats_ending(error, ending, live) else ending
     elif failed is False and not (error and kinds.is_grave(error)):
-        finding.root = next((hit for hit in record.report if hit.role is Role.SUCCESS), None)
+        finding.root = next((hit for hit in timeline.report if hit.role is Role.SUCCESS), None)
     else:
-        finding.root = _against_symptoms(error, live) or _last_resort(live, record, finding.failed)
-    if (root := finding.root) and root is not ending and (rival := _rival(root, live, record)):
+        finding.root = _against_symptoms(error, live) or _last_resort(
+            live, timeline, finding.failed
+        )
+    if (root := finding.root) and root is not ending and (rival := _rival(root, live, timeline)):
         finding.root, finding.conflict, finding.failed = None, True, True
         if root.role is Role.SYMPTOM and not rival.iterations and rival.steps < MANY_STEPS / 5:
             finding.root, finding.conflict = rival, False
@@ -108,8 +109,8 @@ def _cut_at_ending(live: list[Hit]) -> tuple[Hit | None, list[Hit]]:
     return min(endings, key=lambda hit: (_ENDINGS.index(hit.cause), hit.node is None)), before
 
 
-def _contradicts(success: Hit, record: Record, failed: bool | None) -> bool:
-    return failed is True or (failed is None and bool(record.exits) and not success.steps)
+def _contradicts(success: Hit, timeline: Timeline, failed: bool | None) -> bool:
+    return failed is True or (failed is None and bool(timeline.exits) and not success.steps)
 
 
 def _best_error(live: list[Hit], end: int) -> Hit | None:
@@ -117,7 +118,7 @@ def _best_error(live: list[Hit], end: int) -> Hit | None:
         hit
         for index, hit in enumerate(live)
         if hit.role in ERRORS
-        and hit.tone is not Tone.MILD
+        and hit.severity is not Severity.MILD
         and not is_superfluous(hit, live[index + 1 : index + 2], end)
     ]
     if not errors:
@@ -134,7 +135,7 @@ def _beats_ending(error: Hit, ending: Hit, live: list[Hit]) -> bool:
         )
     echoed = any(hit.role is Role.SYMPTOM for hit in live[live.index(error) + 1 :])
     if error.role is Role.SYMPTOM:
-        return error.tone is not Tone.MILD and ending.cause is not Cause.CANCELLED
+        return error.severity is not Severity.MILD and ending.cause is not Cause.CANCELLED
     if error.role is Role.GENERAL and not kinds.is_own(error):
         return echoed and not kinds.is_about_peers(error)
     if not kinds.is_grave(error):
@@ -145,7 +146,7 @@ def _beats_ending(error: Hit, ending: Hit, live: list[Hit]) -> bool:
     return echoed or ending.place - error.place <= (FAR_LINES if lasting else NEAR_LINES)
 
 
-def _last_resort(live: list[Hit], record: Record, failed: bool) -> Hit | None:
+def _last_resort(live: list[Hit], timeline: Timeline, failed: bool) -> Hit | None:
     """With no error and no telling symptom: a lone cancelled step, or a doubtful earlier error."""
     for index, hit in enumerate(live):
         if hit.cause is Cause.STEP_CANCELLED:
@@ -156,19 +157,19 @@ def _last_resort(live: list[Hit], record: Record, failed: bool) -> Hit | None:
         return paused[-1]
     doubtful = [
         hit
-        for hit in record.hits
+        for hit in timeline.hits
         if hit.role in ERRORS
         and hit.cause.action is Action.STOP
         and not hit.iterations
         and hit.steps < MANY_STEPS
-        and (hit.tone is not Tone.MILD or record.last_place - hit.place <= NEAR_LINES)
-        and not (hit.tone is Tone.MILD and hit.role is Role.GENERAL)
+        and (hit.severity is not Severity.MILD or timeline.last_place - hit.place <= NEAR_LINES)
+        and not (hit.severity is Severity.MILD and hit.role is Role.GENERAL)
         and (kinds.is_grave(hit) or not hit.steps)
     ]
     return max(doubtful, key=kinds.is_grave) if doubtful and failed else None
 
 
-def _rival(root: Hit, live: list[Hit], record: Record) -> Hit | None:
+def _rival(root: Hit, live: list[Hit], timeline: Timeline) -> Hit | None:
     """Evidence that the job is at fault, when the root asks for a restart."""
     if root.cause.action is not Action.RESTART or root.cause in (Cause.PREEMPTED, Cause.REQUEUED):
         return None
@@ -176,14 +177,14 @@ def _rival(root: Hit, live: list[Hit], record: Record) -> Hit | None:
         # Ranks that need no one else may go on for a while after one has died.
         rivals = [
             hit
-            for hit in record.hits
+            for hit in timeline.hits
             if hit.role in ERRORS
             and hit.cause.action is Action.STOP
             and kinds.is_fatal(hit)
             and (kinds.is_own(hit) or hit.cause in DEEP)
             and not hit.iterations
             and SURVIVED_STEPS <= hit.steps < MANY_STEPS
-            and _was_uncaught(hit, record)
+            and _was_uncaught(hit, timeline)
         ]
         return rivals[0] if rivals else None
     step_ended = False
@@ -198,9 +199,9 @@ def _rival(root: Hit, live: list[Hit], record: Record) -> Hit | None:
     return None
 
 
-def _was_uncaught(error: Hit, record: Record) -> bool:
+def _was_uncaught(error: Hit, timeline: Timeline) -> bool:
     """PyTorch puts its rank prefix only on exceptions that nothing caught."""
-    return bool(record.exits) or "[rank" in error.text[:80]
+    return bool(timeline.exits) or "[rank" in error.text[:80]
 
 
 def _against_symptoms(error: Hit | None, live: list[Hit]) -> Hit | None:
@@ -219,7 +220,7 @@ def _against_symptoms(error: Hit | None, live: list[Hit]) -> Hit | None:
 def _foretold(warning: Hit, outcome: Hit) -> bool:
     """A rank that skips a batch for want of memory only warns, and the others wait for it."""
     return (
-        warning.tone is Tone.MILD
+        warning.severity is Severity.MILD
         and warning.role is Role.CAUSE
         and warning.cause in DEEP
         and not warning.steps
@@ -230,9 +231,9 @@ def _foretold(warning: Hit, outcome: Hit) -> bool:
 
 def _best_symptom(live: list[Hit]) -> Hit | None:
     telling = [hit for hit in live if hit.role is Role.SYMPTOM and hit.cause is not Cause.UNKNOWN]
-    if not any(hit.role is not Role.SUCCESS and hit.tone is not Tone.MILD for hit in live):
+    if not any(hit.role is not Role.SUCCESS and hit.severity is not Severity.MILD for hit in live):
         return None
-    telling = [hit for hit in telling if hit.tone is not Tone.MILD] or telling
+    telling = [hit for hit in telling if hit.severity is not Severity.MILD] or telling
     # An abort blames the job only if it is no echo, and no other symptom says more.
     aborts = [hit for hit in telling if hit.cause is Cause.USER_CODE]
     others = [hit for hit in telling if hit.cause is not Cause.USER_CODE]

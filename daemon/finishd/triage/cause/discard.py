@@ -6,7 +6,7 @@ from finishd.triage.rules.rule import Role
 from finishd.triage.scan import kinds
 from finishd.triage.scan.kinds import CONTAGIOUS, DEEP, ERRORS
 from finishd.triage.scan.scanner import Hit
-from finishd.triage.scan.traits import EXCEPTION, Tone
+from finishd.triage.scan.traits import EXCEPTION, Severity
 
 # One step may still be printed after a fatal error: by another rank, or by a bar as it closes.
 SURVIVED_STEPS = 2
@@ -45,7 +45,7 @@ def _ran_again(ending: Hit, later: list[Hit]) -> bool:
     tasks_ended = False
     for hit in later:
         tasks_ended = tasks_ended or (kinds.is_from_launcher(hit) and " task" in hit.text)
-        if hit.tone is Tone.MILD or hit.role is Role.PAUSED:
+        if hit.severity is Severity.MILD or hit.role is Role.PAUSED:
             continue
         if hit.role is Role.FINISHED:
             return True
@@ -78,7 +78,7 @@ def believed_success(live: list[Hit], end: int, *, ended: bool) -> Hit | None:
 
 
 def _belies(error: Hit, success: Hit) -> bool:
-    if error.tone is Tone.MILD or error.steps > success.steps:
+    if error.severity is Severity.MILD or error.steps > success.steps:
         return False
     distance = success.place - error.place
     if kinds.is_grave(error) or (error.role is Role.SYMPTOM and error.cause is not Cause.UNKNOWN):
@@ -88,7 +88,7 @@ def _belies(error: Hit, success: Hit) -> bool:
 
 def spoils(hit: Hit, success: Hit) -> bool:
     """Whether `hit` is a failure after the success, and not the noise of shutting down."""
-    if hit.tone is Tone.MILD or kinds.is_header(hit):
+    if hit.severity is Severity.MILD or kinds.is_header(hit):
         return False
     far = success.role is Role.SUCCESS and hit.place - success.place > NEAR_LINES
     if hit.role not in ERRORS or hit.cause in CONTAGIOUS or hit.cause is Cause.SERVICE:

@@ -17,13 +17,13 @@ from finishd.triage.scan.scanner import Hit, Line, Scanner
 from finishd.triage.scan.search import Matcher
 from finishd.triage.scan.traits import (
     EXCEPTION,
-    Tone,
+    Severity,
     complaint_in,
     failure_in,
     is_quoted,
-    tone_of,
+    severity_of,
 )
-from finishd.triage.timeline.builder import Record
+from finishd.triage.timeline.builder import Timeline
 from finishd.triage.timeline.cycles import is_nvrx_chatter
 
 _CALM_LINES = 15
@@ -68,7 +68,7 @@ def hint_of(text: str, scanner: Scanner, *, continues: bool = False) -> Hit | No
 
 
 def best_hint(
-    finding: Finding, record: Record, scanner: Scanner, failed: bool | None
+    finding: Finding, timeline: Timeline, scanner: Scanner, failed: bool | None
 ) -> Hit | None:
     """A hint that says more than the finding's root does."""
     root = finding.root
@@ -77,18 +77,18 @@ def best_hint(
     if failed is False or finding.conflict:
         return None
     if root and not kinds.is_vague(root):
-        return _before_symptom(root, record, scanner) if _is_echo(root) else None
-    ends_badly = any(_complains(line.text) for line in record.tail[-1:])
+        return _before_symptom(root, timeline, scanner) if _is_echo(root) else None
+    ends_badly = any(_complains(line.text) for line in timeline.tail[-1:])
     failure = root or finding.failed or ends_badly
-    lines = _last_words(record, _CALM_LINES if failure else _CLOSING_LINES)
+    lines = _last_words(timeline, _CALM_LINES if failure else _CLOSING_LINES)
     if root and not any(_is_at(root, line) for line in lines):
         lines.insert(0, Evidence(line=root.line, text=root.text, file=root.file))
-    hints = [hint for hint in _hints(lines, record, scanner) if not _was_refused(hint, lines)]
+    hints = [hint for hint in _hints(lines, timeline, scanner) if not _was_refused(hint, lines)]
     if root and kinds.is_own(root):
         hints = [hint for hint in hints if _explains_own(hint, root)]
     if hint := _choose(hints, finding):
         return None if root and hint.cause is Cause.USER_CODE else hint
-    return None if root or finding.failed else _finished(lines, finding, record, scanner)
+    return None if root or finding.failed else _finished(lines, finding, timeline, scanner)
 
 
 def _was_refused(hint: Hit, lines: list[Evidence]) -> bool:
@@ -99,7 +99,7 @@ def _was_refused(hint: Hit, lines: list[Evidence]) -> bool:
         and (reason := _REFUSAL.search(line.text, 0, _LINE_CHARS))
         and not is_quoted(line.text, reason.start())
         and not _CHORE.search(line.text)
-        and tone_of(line.text, reason.end()) is not Tone.MILD
+        and severity_of(line.text, reason.end()) is not Severity.MILD
         for line in lines
     )
 
@@ -108,14 +108,14 @@ def _is_echo(hit: Hit) -> bool:
     return hit.role is Role.SYMPTOM and hit.cause in kinds.CONTAGIOUS
 
 
-def _before_symptom(symptom: Hit, record: Record, scanner: Scanner) -> Hit | None:
+def _before_symptom(symptom: Hit, timeline: Timeline, scanner: Scanner) -> Hit | None:
     """A complaint that says why the other ranks then timed out or lost their connections."""
     earlier = [
         line
-        for line in record.tail
+        for line in timeline.tail
         if line.file == symptom.file and 0 < symptom.line - line.line <= _CALM_LINES
     ]
-    hints = _hints(earlier, record, scanner)
+    hints = _hints(earlier, timeline, scanner)
     return next((hint for hint in hints if _is_firm(hint) or hint.cause in _BENEATH), None)
 
 
@@ -139,17 +139,17 @@ def _explains_own(hint: Hit, exception: Hit) -> bool:
 
 
 def _hit(rule: Rule, match: re.Match[str], text: str) -> Hit | None:
-    tone = tone_of(text, match.end())
-    if is_quoted(text, match.start()) or (tone is Tone.MILD and not rule.warnings_count):
+    severity = severity_of(text, match.end())
+    if is_quoted(text, match.start()) or (severity is Severity.MILD and not rule.warnings_count):
         return None
     node, rank = named_in(match, "node"), named_in(match, "rank")
-    return Hit(rule=rule, text=text, span=match.span(), tone=tone, node=node, rank=rank)
+    return Hit(rule=rule, text=text, span=match.span(), severity=severity, node=node, rank=rank)
 
 
-def _last_words(record: Record, calm_lines: int) -> list[Evidence]:
-    known = {(hit.file, hit.line) for hit in record.hits}
+def _last_words(timeline: Timeline, calm_lines: int) -> list[Evidence]:
+    known = {(hit.file, hit.line) for hit in timeline.hits}
     kept: list[Evidence] = []
-    for _, lines in itertools.groupby(reversed(record.tail), key=lambda line: line.file):
+    for _, lines in itertools.groupby(reversed(timeline.tail), key=lambda line: line.file):
         calm = 0
         for line in lines:
             calm += not (
@@ -162,13 +162,13 @@ def _last_words(record: Record, calm_lines: int) -> list[Evidence]:
     return kept[::-1]
 
 
-def _hints(lines: list[Evidence], record: Record, scanner: Scanner) -> Iterator[Hit]:
-    known = {(hit.file, hit.line): hit for hit in record.hits}
+def _hints(lines: list[Evidence], timeline: Timeline, scanner: Scanner) -> Iterator[Hit]:
+    known = {(hit.file, hit.line): hit for hit in timeline.hits}
     head: Evidence | None = None
     for line in lines:
         continues = head is not None and _continues(line, head)
         if hit := known.get((line.file, line.line)):
-            if hit.tone is Tone.MILD or kinds.is_from_launcher(hit) or not _is_open(hit):
+            if hit.severity is Severity.MILD or kinds.is_from_launcher(hit) or not _is_open(hit):
                 head = None
                 continue
         elif not (continues or _complains(line.text, warnings=True)) or _is_excused(line, scanner):
@@ -185,7 +185,7 @@ def _complains(text: str, *, warnings: bool = False) -> bool:
     word = complaint_in(text)
     if word is None or is_quoted(text, word.start()):
         return False
-    return warnings or tone_of(text, word.end()) is not Tone.MILD
+    return warnings or severity_of(text, word.end()) is not Severity.MILD
 
 
 def _continues(line: Evidence, head: Evidence) -> bool:
@@ -203,7 +203,7 @@ def _is_open(hit: Hit) -> bool:
 
 def _is_excused(line: Evidence, scanner: Scanner) -> bool:
     """Scripts go on after a chore fails, and NVRx quotes the errors that it handles."""
-    as_scanned = Line(text=line.text, hit=None, cues={}, start=0, end=0)
+    as_scanned = Line(text=line.text, hit=None, markers={}, start=0, end=0)
     if _CHORE.search(line.text) or is_nvrx_chatter(as_scanned):
         return True
     return any(rule.role is Role.HARMLESS for rule in scanner.matching_rules(line.text))
@@ -225,7 +225,7 @@ def _choose(found: list[Hit], finding: Finding) -> Hit | None:
         return (firm or named)[0]
     for hit in finding.others:
         earlier = hit.file != first.file or hit.line < first.line
-        if hit.tone is Tone.MILD or _is_at(hit, first):
+        if hit.severity is Severity.MILD or _is_at(hit, first):
             continue
         if kinds.is_bug(hit) or kinds.is_crash(hit):
             return None
@@ -238,12 +238,12 @@ def _choose(found: list[Hit], finding: Finding) -> Hit | None:
 
 
 def _finished(
-    lines: list[Evidence], finding: Finding, record: Record, scanner: Scanner
+    lines: list[Evidence], finding: Finding, timeline: Timeline, scanner: Scanner
 ) -> Hit | None:
     """A closing word after which, and shortly before which, nothing went wrong."""
-    if any(hit.tone is not Tone.MILD for hit in finding.others):
+    if any(hit.severity is not Severity.MILD for hit in finding.others):
         return None
-    said = [line for line in lines if not _is_aside(line, record, scanner)]
+    said = [line for line in lines if not _is_aside(line, timeline, scanner)]
     if any(_complains(line.text) for line in said):
         return None
     said = [line for line in said if not line.text[0].isspace()]
@@ -254,26 +254,26 @@ def _finished(
     return None
 
 
-def _is_aside(line: Evidence, record: Record, scanner: Scanner) -> bool:
+def _is_aside(line: Evidence, timeline: Timeline, scanner: Scanner) -> bool:
     end = len(line.text)
-    if any(_is_at(hit, line) for hit in record.hits) or _STACK.search(line.text):
+    if any(_is_at(hit, line) for hit in timeline.hits) or _STACK.search(line.text):
         return True
     return (
-        tone_of(line.text, end) is Tone.MILD
+        severity_of(line.text, end) is Severity.MILD
         or is_quoted(line.text, end)
         or _is_excused(line, scanner)
     )
 
 
-def find_alarms(record: Record, scanner: Scanner) -> list[Evidence]:
+def find_alarms(timeline: Timeline, scanner: Scanner) -> list[Evidence]:
     """Lines near the end that sound like a failure, though no rule matches them."""
-    known = {(hit.file, hit.line) for hit in record.hits}
+    known = {(hit.file, hit.line) for hit in timeline.hits}
     return [
         line
-        for line in record.tail
+        for line in timeline.tail
         if (line.file, line.line) not in known
         and (word := failure_in(line.text))
-        and tone_of(line.text, word.end()) is not Tone.MILD
+        and severity_of(line.text, word.end()) is not Severity.MILD
         and not is_quoted(line.text, word.start())
         and not scanner.matching_rules(line.text)
     ]

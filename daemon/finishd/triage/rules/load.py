@@ -16,7 +16,7 @@ from finishd.errors import ConfigError
 from finishd.model.verdict import Cause
 from finishd.triage.rules.rule import Role, Rule
 from finishd.triage.scan.literals import required_literals
-from finishd.triage.scan.traits import Tone, tone_of
+from finishd.triage.scan.traits import Severity, severity_of
 
 __all__ = ["LIBRARY", "SITE_PRIORITY", "Rule", "load_rules", "pattern_problem"]
 
@@ -64,7 +64,9 @@ def pattern_problem(rule: Rule) -> str | None:
 
 def _are_all_warnings(samples: tuple[str, ...]) -> bool:
     """What stands in for `warnings_count` in a site's rule that does not give it."""
-    return bool(samples) and all(tone_of(sample, len(sample)) is Tone.MILD for sample in samples)
+    return bool(samples) and all(
+        severity_of(sample, len(sample)) is Severity.MILD for sample in samples
+    )
 
 
 def _tables(folder: Path) -> Iterator[dict[str, Any]]:

@@ -5,7 +5,7 @@ import re
 from finishd.model.verdict import Action, Cause
 from finishd.triage.rules.rule import Role
 from finishd.triage.scan.scanner import Hit
-from finishd.triage.scan.traits import EXCEPTION, Tone
+from finishd.triage.scan.traits import EXCEPTION, Severity
 
 ERRORS = (Role.CAUSE, Role.GENERAL)
 DEEP = frozenset(
@@ -105,12 +105,12 @@ def is_task_exit(hit: Hit) -> bool:
 
 
 def is_fatal(hit: Hit) -> bool:
-    return hit.tone is Tone.FATAL
+    return hit.severity is Severity.FATAL
 
 
 def is_grave(hit: Hit) -> bool:
     """An error that programs rarely survive."""
-    if hit.role not in ERRORS or hit.tone is Tone.MILD:
+    if hit.role not in ERRORS or hit.severity is Severity.MILD:
         return False
     return is_fatal(hit) or hit.cause in DEEP or hit.role is Role.GENERAL
 

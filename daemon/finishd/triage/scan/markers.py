@@ -8,7 +8,7 @@ from finishd_parsers.joblog.iterations import SAVED_CHECKPOINT
 _NODE = r"(?P<node>[A-Za-z][\w.-]{0,80})"
 
 
-class Cue(Enum):
+class Marker(Enum):
     """Each value is a pattern, like a rule's."""
 
     CYCLE = CYCLE_MARKER
@@ -62,6 +62,8 @@ class Cue(Enum):
 
 
 DIVIDERS = frozenset(
-    {Cue.CYCLE, Cue.RUN, Cue.LSF_START, Cue.LSF_OUTPUT_FOLLOWS, Cue.LSF_OUTPUT_ABOVE}
+    {Marker.CYCLE, Marker.RUN, Marker.LSF_START, Marker.LSF_OUTPUT_FOLLOWS, Marker.LSF_OUTPUT_ABOVE}
 )
-EXITS = frozenset({Cue.TASK_FAILED, Cue.OPEN_MPI_FAILED, Cue.HYDRA_FAILED, Cue.PALS_FAILED})
+EXITS = frozenset(
+    {Marker.TASK_FAILED, Marker.OPEN_MPI_FAILED, Marker.HYDRA_FAILED, Marker.PALS_FAILED}
+)

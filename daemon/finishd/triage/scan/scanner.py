@@ -1,4 +1,4 @@
-"""Find the lines of a chunk that a rule or a cue matches."""
+"""Find the lines of a chunk that a rule or a marker matches."""
 
 import itertools
 import re
@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from finishd.model.verdict import Cause
 from finishd.triage.rules.rule import Role, Rule, named_in
 from finishd.triage.scan.chunks import Chunk
-from finishd.triage.scan.markers import DIVIDERS, Cue
+from finishd.triage.scan.markers import DIVIDERS, Marker
 from finishd.triage.scan.search import Matcher, Search
-from finishd.triage.scan.traits import Tone, is_quoted, tone_of
+from finishd.triage.scan.traits import Severity, is_quoted, severity_of
 
 # Of a flood of one rule's lines in one chunk and cycle, only the first and the last say anything.
 _FIRST, _LAST = 40, 6
@@ -28,7 +28,7 @@ class Hit:
     rule: Rule
     text: str
     span: tuple[int, int]
-    tone: Tone
+    severity: Severity
     node: str | None = None
     rank: str | None = None
     line: int = 0
@@ -53,11 +53,11 @@ class Hit:
 
 @dataclass(slots=True, kw_only=True)
 class Line:
-    """A line that has a hit, cues or both. `start` and `end` are offsets in its chunk."""
+    """A line that has a hit, markers or both. `start` and `end` are offsets in its chunk."""
 
     text: str
     hit: Hit | None
-    cues: dict[Cue, re.Match[str]]
+    markers: dict[Marker, re.Match[str]]
     start: int
     end: int
 
@@ -77,11 +77,11 @@ class Scanner:
         self._harmless = [rule for rule in rules if rule.role is Role.HARMLESS]
         self.hints = [rule for rule in rules if rule.role is Role.HINT]
         unsought = (Role.HARMLESS, Role.HINT)
-        self._sought: list[Cue | Rule] = [*Cue, *(r for r in rules if r.role not in unsought)]
+        self._sought: list[Marker | Rule] = [*Marker, *(r for r in rules if r.role not in unsought)]
         self._patterns = [
-            each.value if isinstance(each, Cue) else each.pattern for each in self._sought
+            each.value if isinstance(each, Marker) else each.pattern for each in self._sought
         ]
-        self._dividers = {index for index, cue in enumerate(Cue) if cue in DIVIDERS}
+        self._dividers = {index for index, marker in enumerate(Marker) if marker in DIVIDERS}
         self._search = Search(self._patterns)
         self._harmless_search = Search([rule.pattern for rule in self._harmless])
         self._match = Matcher().search
@@ -161,30 +161,34 @@ class Scanner:
         return reached
 
     def _examine(self, text: str, start: int, end: int) -> Line | None:
-        cues: dict[Cue, re.Match[str]] = {}
+        markers: dict[Marker, re.Match[str]] = {}
         rules: list[Rule] = []
         for index in sorted(self._search.candidates(text.encode("ascii", "replace"))):
             sought = self._sought[index]
             if isinstance(sought, Rule):
                 rules.append(sought)
             elif match := self._match(sought.value, text):
-                cues[sought] = match
+                markers[sought] = match
         ranked = self._ranked(rules, text)
         hit = self._hit(*ranked[0]) if ranked else None
-        return Line(text=text, hit=hit, cues=cues, start=start, end=end) if hit or cues else None
+        return (
+            Line(text=text, hit=hit, markers=markers, start=start, end=end)
+            if hit or markers
+            else None
+        )
 
     def _hit(self, rule: Rule, match: re.Match[str]) -> Hit | None:
         text = match.string
         if is_quoted(text, match.start()) or self._excuses(text):
             return None
-        tone = tone_of(text, match.end())
-        if tone is Tone.MILD and rule.warnings_count:
-            tone = Tone.PLAIN
+        severity = severity_of(text, match.end())
+        if severity is Severity.MILD and rule.warnings_count:
+            severity = Severity.PLAIN
         return Hit(
             rule=rule,
             text=text,
             span=match.span(),
-            tone=tone,
+            severity=severity,
             node=named_in(match, "node"),
             rank=named_in(match, "rank"),
         )

@@ -67,7 +67,7 @@ _COMPLAINT = re.compile(
 )
 
 
-class Tone(Enum):
+class Severity(Enum):
     FATAL = auto()
     """Said as programs say their last words."""
     PLAIN = auto()
@@ -101,13 +101,13 @@ def complaint_in(line: str) -> re.Match[str] | None:
     return _COMPLAINT.search(line) or EXCEPTION.search(line)
 
 
-def tone_of(line: str, at: int) -> Tone:
+def severity_of(line: str, at: int) -> Severity:
     """`at` is where the matched words end: a warning's label comes before."""
     exception = EXCEPTION.search(line)
     if _WARNING.search(line, 0, min(at, exception.start()) if exception else at):
-        return Tone.MILD
+        return Severity.MILD
     if is_uncaught(line):  # Its message may say anything.
-        return Tone.FATAL
+        return Severity.FATAL
     if _SURVIVED.search(line):
-        return Tone.MILD
-    return Tone.FATAL if exception or _FATAL.search(line) else Tone.PLAIN
+        return Severity.MILD
+    return Severity.FATAL if exception or _FATAL.search(line) else Severity.PLAIN

@@ -9,10 +9,10 @@ from datetime import datetime, timedelta
 from finishd.model.verdict import Action, Cause, Evidence, Progress
 from finishd.triage.rules.rule import Role
 from finishd.triage.scan.kinds import is_bug, is_probe
-from finishd.triage.scan.markers import EXITS, Cue
+from finishd.triage.scan.markers import EXITS, Marker
 from finishd.triage.scan.prefixes import speaker_of
 from finishd.triage.scan.scanner import Hit, Line
-from finishd.triage.scan.traits import EXCEPTION, Tone
+from finishd.triage.scan.traits import EXCEPTION, Severity
 from finishd.triage.timeline.progress import Span, Steps
 from finishd_parsers.joblog.iterations import parse_saved_checkpoint, saved_the_current_step
 
@@ -28,15 +28,15 @@ _CANCELLED_AT = re.compile(r"CANCELLED AT (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)")
 class Exit:
     """A launcher's word that a process failed. `ranks` may be a list such as `0-3,7`."""
 
-    cue: Cue
+    marker: Marker
     node: str | None
     ranks: str | None
     local_rank: str | None = None
 
 
 @dataclass(kw_only=True)
-class Record:
-    """A closed timeline."""
+class Timeline:
+    """The hits, progress and last lines of a cycle that is over."""
 
     hits: list[Hit] = field(default_factory=list)
     report: list[Hit] = field(default_factory=list)
@@ -52,7 +52,7 @@ class Record:
     reason: str | None = None
 
 
-class Timeline:
+class TimelineBuilder:
     """Takes a cycle's lines in order, and forgets them whenever a new attempt turns out to begin.
 
     `started_at` is the attempt's start, in the local time that Slurm's lines are written in.
@@ -66,13 +66,13 @@ class Timeline:
         self.begin_attempt()
 
     def begin_attempt(self) -> None:
-        self._record = Record()
+        self._timeline = Timeline()
         self._steps = Steps()
         self._tail: deque[Span] = deque(maxlen=_TAIL_LINES)
-        self._hits: dict[tuple[str, Tone], list[tuple[int, Hit]]] = {}
+        self._hits: dict[tuple[str, Severity], list[tuple[int, Hit]]] = {}
         self._count = 0
         self._recent: deque[Hit] = deque(maxlen=16)
-        self._awaited: deque[tuple[Cue, int, str]] = deque(maxlen=16)
+        self._awaited: deque[tuple[Marker, int, str]] = deque(maxlen=16)
         self._ending: Hit | None = None
         self._in_aftermath = False
         self._root_host: str | None = None
@@ -96,11 +96,11 @@ class Timeline:
             if not self._steps.count and hit.cause is Cause.UNKNOWN:
                 return
         self._keep_tail(span)
-        for cue, match in line.cues.items():
-            if cue is Cue.SAVED:
+        for marker, match in line.markers.items():
+            if marker is Marker.SAVED:
                 self._checkpoint(line.text)
             else:
-                self._cue(cue, match, span.chunk.line_at(span.start))
+                self._note(marker, match, span.chunk.line_at(span.start))
         if hit:
             self._add(hit)
 
@@ -110,32 +110,32 @@ class Timeline:
         return dataclasses.replace(hit, line=number, place=number, file=self._file)
 
     def report(self, hits: list[Hit]) -> None:
-        self._record.report = hits
-        self._record.empty = False
+        self._timeline.report = hits
+        self._timeline.empty = False
 
-    def close(self) -> Record:
-        record, steps = self._record, self._steps
+    def close(self) -> Timeline:
+        timeline, steps = self._timeline, self._steps
         steps.catch_up(counting=bool(self._hits))
-        record.hits = [
+        timeline.hits = [
             hit for _, hit in sorted(each for kept in self._hits.values() for each in kept)
         ]
-        for hit in record.hits:
+        for hit in timeline.hits:
             hit.steps, hit.iterations = steps.count - hit.steps, steps.iterations - hit.iterations
-        record.tail = self._last_lines()
-        record.last_place = record.tail[-1].line if record.tail else steps.last_line
-        record.progress = steps.progress(self._last_checkpoint)
-        record.iterated = steps.iterations > 0
-        record.loaded = self._resumes
-        return record
+        timeline.tail = self._last_lines()
+        timeline.last_place = timeline.tail[-1].line if timeline.tail else steps.last_line
+        timeline.progress = steps.progress(self._last_checkpoint)
+        timeline.iterated = steps.iterations > 0
+        timeline.loaded = self._resumes
+        return timeline
 
     def _starts_anew(self, line: Line) -> bool:
         """Slurm appends an attempt's output to the last one's with nothing in between.
 
         After a mere task's exit, the surviving ranks may still be starting up.
         """
-        if Cue.JOB_START in line.cues:
-            return bool(self._ending or self._record.exits)
-        return Cue.START in line.cues and self._ending is not None
+        if Marker.JOB_START in line.markers:
+            return bool(self._ending or self._timeline.exits)
+        return Marker.START in line.markers and self._ending is not None
 
     def _is_before_the_attempt(self, hit: Hit) -> bool:
         cancelled_at = _cancelled_at(hit)
@@ -145,52 +145,52 @@ class Timeline:
 
     def _checkpoint(self, text: str) -> None:
         saved = parse_saved_checkpoint(text)
-        self._record.saved = self._resumes = True
+        self._timeline.saved = self._resumes = True
         if saved and saved.iteration is not None:
             self._last_checkpoint = saved.iteration
         elif saved_the_current_step(text):
             self._catch_up()
             self._last_checkpoint = self._steps.last_number or self._last_checkpoint
 
-    def _cue(self, cue: Cue, match: re.Match[str], number: int) -> None:
+    def _note(self, marker: Marker, match: re.Match[str], number: int) -> None:
         text, groups = match.string, match.groupdict()
-        if cue is Cue.LOADED:
+        if marker is Marker.LOADED:
             self._resumes = True
-        elif cue is Cue.SLURM_REASON:
-            self._record.reason = text[match.end() :].strip("* ")[:200]
-        elif cue in (Cue.WHILE_HANDLING, Cue.WRAPPED, Cue.IGNORED):
-            self._awaited.append((cue, number, text))
-            if cue is Cue.WHILE_HANDLING:
+        elif marker is Marker.SLURM_REASON:
+            self._timeline.reason = text[match.end() :].strip("* ")[:200]
+        elif marker in (Marker.WHILE_HANDLING, Marker.WRAPPED, Marker.IGNORED):
+            self._awaited.append((marker, number, text))
+            if marker is Marker.WHILE_HANDLING:
                 self._soften([hit for hit in self._just_before(text, number) if is_probe(hit)])
-        elif cue is Cue.RETRIED:
+        elif marker is Marker.RETRIED:
             self._soften([hit for hit in self._just_before(text, number) if _can_retry(hit)])
-        elif cue is Cue.TORCHRUN_ROOT:
+        elif marker is Marker.TORCHRUN_ROOT:
             self._root_line, self._root_host = number, None
-        elif cue is Cue.TORCHRUN_HOST:
+        elif marker is Marker.TORCHRUN_HOST:
             self._root_host = groups["node"]
-        elif cue is Cue.TORCHRUN_RANK and number - self._root_line < 30:
+        elif marker is Marker.TORCHRUN_RANK and number - self._root_line < 30:
             self._exit(
                 Exit(
-                    cue=Cue.TORCHRUN_ROOT,
+                    marker=Marker.TORCHRUN_ROOT,
                     node=self._root_host,
                     ranks=groups["rank"],
                     local_rank=groups["local"],
                 )
             )
             self._root_line = -_TRACEBACK_LINES
-        elif cue in EXITS or cue in (Cue.TORCHRUN_FAILED, Cue.LOST_NODE):
-            self._exit(Exit(cue=cue, node=groups.get("node"), ranks=groups.get("rank")))
+        elif marker in EXITS or marker in (Marker.TORCHRUN_FAILED, Marker.LOST_NODE):
+            self._exit(Exit(marker=marker, node=groups.get("node"), ranks=groups.get("rank")))
 
     def _catch_up(self) -> None:
         before = self._steps.iterations
         self._steps.catch_up(counting=bool(self._hits))
         if self._steps.iterations > before + 1:
-            self._record.exits.clear()
+            self._timeline.exits.clear()
 
     def _exit(self, exit_: Exit) -> None:
         self._catch_up()
-        if len(self._record.exits) < _EXITS:
-            self._record.exits.append(exit_)
+        if len(self._timeline.exits) < _EXITS:
+            self._timeline.exits.append(exit_)
 
     def _just_before(self, text: str, number: int) -> list[Hit]:
         speaker = speaker_of(text)
@@ -203,7 +203,7 @@ class Timeline:
     @staticmethod
     def _soften(hits: list[Hit]) -> None:
         for hit in hits:
-            hit.tone = Tone.MILD
+            hit.severity = Severity.MILD
 
     def _add(self, hit: Hit) -> None:
         self._catch_up()
@@ -215,7 +215,7 @@ class Timeline:
             self._link(hit)
         self._recent.append(hit)
         self._count += 1
-        kept = self._hits.setdefault((hit.rule.id, hit.tone), [])
+        kept = self._hits.setdefault((hit.rule.id, hit.severity), [])
         kept.append((self._count, hit))
         if len(kept) > _HITS_PER_RULE:
             del kept[0 if kept[0][1].steps < hit.steps else _HITS_PER_RULE // 2]
@@ -231,19 +231,19 @@ class Timeline:
         """Tie an exception to the line that announced its traceback."""
         speaker = speaker_of(hit.text)
         for awaited in reversed(self._awaited):
-            cue, number, text = awaited
+            marker, number, text = awaited
             if 0 < hit.line - number < _TRACEBACK_LINES and speaker.may_be(speaker_of(text)):
                 self._awaited.remove(awaited)
-                if cue is Cue.IGNORED:
-                    hit.tone = Tone.MILD
+                if marker is Marker.IGNORED:
+                    hit.severity = Severity.MILD
                 else:
                     hit.chained = True
                 return
 
     def _keep_tail(self, span: Span) -> None:
         chunk, start, end = span
-        if self._record.empty:
-            self._record.empty = not chunk.data[start:end].strip()
+        if self._timeline.empty:
+            self._timeline.empty = not chunk.data[start:end].strip()
         if self._tail and self._tail[-1].chunk is chunk and start - self._tail[-1].end <= 1:
             start = self._tail.pop().start
         self._tail.append(Span(chunk, start, end))

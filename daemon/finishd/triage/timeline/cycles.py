@@ -8,10 +8,10 @@ from typing import Generic, TypeVar
 
 from finishd.triage.rules.rule import Role
 from finishd.triage.scan.chunks import Chunk
-from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Hit, Line
 from finishd.triage.scan.traits import is_uncaught
-from finishd.triage.timeline.builder import Record, Timeline
+from finishd.triage.timeline.builder import Timeline, TimelineBuilder
 from finishd.triage.timeline.progress import Span
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 
@@ -23,21 +23,21 @@ Result = TypeVar("Result")
 
 
 class Division(Generic[Result]):
-    """A log divided at one kind of marker. Each cycle but the last is judged as it ends."""
+    """A log divided at one kind of marker. Each cycle but the last is concluded as it ends."""
 
     def __init__(
         self,
-        marker: Cue | None,
-        judge: Callable[[int, Record], Result],
+        divider: Marker | None,
+        conclude: Callable[[int, Timeline], Result],
         file: str | None,
         started_at: datetime | None,
     ) -> None:
         self.number: int | None = None
         self.earlier: deque[Result] = deque(maxlen=MAX_CYCLES - 1)
-        self._marker = marker
-        self._judge = judge
-        self._new_timeline = functools.partial(Timeline, file, started_at)
-        self._timeline = self._new_timeline()
+        self._divider = divider
+        self._conclude = conclude
+        self._new_builder = functools.partial(TimelineBuilder, file, started_at)
+        self._builder = self._new_builder()
         self._report: list[Hit] | None = None
         self._rules_left = 0
         self._reported = False
@@ -51,10 +51,10 @@ class Division(Generic[Result]):
             done = max(done, line.end)
         self._text(Span(chunk, done, len(chunk.data)))
 
-    def close(self) -> Record:
+    def close(self) -> Timeline:
         if self._report is not None:
             self._end_report(heads_output=self._reported)
-        return self._timeline.close()
+        return self._builder.close()
 
     def _text(self, span: Span) -> None:
         if span.end - span.start <= 1 or self._report is not None:
@@ -64,55 +64,57 @@ class Division(Generic[Result]):
             if all(not row.strip() or row.startswith(_LSF_POSTSCRIPT) for row in rows):
                 return
             self._begin_attempt()
-        self._timeline.text(span)
+        self._builder.text(span)
 
     def _line(self, line: Line, span: Span) -> None:
-        if Cue.LSF_START in line.cues or (Cue.LSF_SCRIPT in line.cues and self._report is None):
+        if Marker.LSF_START in line.markers or (
+            Marker.LSF_SCRIPT in line.markers and self._report is None
+        ):
             self._report, self._rules_left = [], 0
         if self._report is not None:
             self._report_line(self._report, line, span)
             return
         if self._over:
             self._begin_attempt()
-        if self._marker in line.cues:
+        if self._divider in line.markers:
             self._mark(line.text)
-        self._timeline.line(line, span)
+        self._builder.line(line, span)
 
     def _mark(self, text: str) -> None:
-        if self._marker is Cue.CYCLE:
+        if self._divider is Marker.CYCLE:
             number = parse_cycle_marker(text)
         else:
             number = 0 if self.number is None else self.number + 1
         if number is None or (self.number is not None and number <= self.number):
             return
         if self.number is not None:
-            self.earlier.append(self._judge(self.number, self._timeline.close()))
-            self._timeline = self._new_timeline()
+            self.earlier.append(self._conclude(self.number, self._builder.close()))
+            self._builder = self._new_builder()
         self.number = number
 
     def _report_line(self, report: list[Hit], line: Line, span: Span) -> None:
-        if Cue.LSF_OUTPUT_FOLLOWS in line.cues or Cue.LSF_OUTPUT_ABOVE in line.cues:
-            self._end_report(heads_output=Cue.LSF_OUTPUT_FOLLOWS in line.cues)
-            self._over = Cue.LSF_OUTPUT_ABOVE in line.cues
-        elif Cue.LSF_SCRIPT in line.cues:
+        if Marker.LSF_OUTPUT_FOLLOWS in line.markers or Marker.LSF_OUTPUT_ABOVE in line.markers:
+            self._end_report(heads_output=Marker.LSF_OUTPUT_FOLLOWS in line.markers)
+            self._over = Marker.LSF_OUTPUT_ABOVE in line.markers
+        elif Marker.LSF_SCRIPT in line.markers:
             report.clear()
             self._rules_left = 2  # The user's script stands between two dashed rules.
-        elif Cue.LSF_RULE in line.cues:
+        elif Marker.LSF_RULE in line.markers:
             self._rules_left = max(self._rules_left - 1, 0)
         elif line.hit and len(report) < _REPORT_HITS:
             # A report that someone has shortened may lack the script, rules and all.
             no_script = self._rules_left == 2 and line.hit.role is Role.REPORT
             if no_script or not self._rules_left:
-                report.append(self._timeline.place(line.hit, span))
+                report.append(self._builder.place(line.hit, span))
 
     def _end_report(self, *, heads_output: bool) -> None:
         if heads_output or self._over:
             self._begin_attempt()
-        self._timeline.report(self._report or [])
+        self._builder.report(self._report or [])
         self._report, self._reported = None, True
 
     def _begin_attempt(self) -> None:
-        self._timeline.begin_attempt()
+        self._builder.begin_attempt()
         self._over = self._reported = False
 
 
@@ -120,4 +122,4 @@ def is_nvrx_chatter(line: Line) -> bool:
     """NVRx's own lines quote the errors that it handles. A marker or an exception always counts."""
     text = line.text
     ours = "nvidia_resiliency_ext" in text or ("[workload:" in text and "Cycle:" not in text)
-    return ours and not line.cues and not is_uncaught(text)
+    return ours and not line.markers and not is_uncaught(text)

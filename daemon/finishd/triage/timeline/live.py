@@ -9,9 +9,9 @@ from finishd.model.verdict import Cause
 from finishd.triage.rules.rule import Role
 from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.kinds import DEEP, is_fatal, is_header
-from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Line, Scanner
-from finishd.triage.scan.traits import Tone
+from finishd.triage.scan.traits import Severity
 from finishd.triage.timeline.cycles import is_nvrx_chatter
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 
@@ -59,14 +59,14 @@ def find_signs(scanner: Scanner, data: bytes) -> list[Sign]:
 
 
 def _kind(line: Line) -> SignKind | None:
-    if Cue.CYCLE in line.cues or Cue.RUN in line.cues:
+    if Marker.CYCLE in line.markers or Marker.RUN in line.markers:
         return SignKind.CYCLE
     hit = line.hit
     if hit is None or hit.role is Role.SUCCESS or is_nvrx_chatter(line):
         return None
     if hit.role in (Role.ENDING, Role.REPORT, Role.FINISHED, Role.PAUSED):
         return SignKind.ENDING
-    if hit.tone is Tone.MILD or is_header(hit):
+    if hit.severity is Severity.MILD or is_header(hit):
         return None
     grave = is_fatal(hit) or hit.cause in DEEP or hit.cause is Cause.HANG
     return SignKind.FATAL if grave else None

@@ -11,10 +11,10 @@ from finishd.triage.cause.fallback import best_hint, find_alarms
 from finishd.triage.reading import GUESS
 from finishd.triage.rules.rule import Role
 from finishd.triage.scan.scanner import Hit, Scanner
-from finishd.triage.scan.traits import Tone, failure_in
-from finishd.triage.timeline.builder import Record
+from finishd.triage.scan.traits import Severity, failure_in
+from finishd.triage.timeline.builder import Timeline
 from finishd.triage.verdict import fingerprint
-from finishd.triage.verdict import suspects as blame
+from finishd.triage.verdict.suspects import guilty_rank, suspect_nodes
 
 _EVIDENCE_LINES = 4
 _EVIDENCE_CHARS = 400
@@ -39,35 +39,37 @@ class Cycle(msgspec.Struct, frozen=True, kw_only=True):
     """What to show a model. Empty unless the cycle failed and no rule explains it."""
 
 
-def judge(
+def build_verdict(
     number: int,
-    record: Record,
+    timeline: Timeline,
     scanner: Scanner,
     *,
     failed: bool | None = None,
     nodes: Sequence[str] = (),
 ) -> Cycle:
-    finding = find_root(record, failed)
-    if hint := best_hint(finding, record, scanner, failed):
+    finding = find_root(timeline, failed)
+    if hint := best_hint(finding, timeline, scanner, failed):
         rest = [hit for hit in (finding.root, *finding.others) if hit]
         finding.others = [hit for hit in rest if (hit.file, hit.line) != (hint.file, hint.line)]
         finding.root = hint
     root = finding.root
-    alarms = [] if root and root.cause is not Cause.STEP_CANCELLED else find_alarms(record, scanner)
+    alarms = (
+        [] if root and root.cause is not Cause.STEP_CANCELLED else find_alarms(timeline, scanner)
+    )
     if root and any(alarm.file != root.file or alarm.line < root.line for alarm in alarms):
         # A step is also cancelled when a task fails, here for a reason that no rule knows.
         finding.others, finding.root, root = [*finding.others, root], None, None
     failure = finding.failed or (failed is None and bool(alarms))
     open_question = root.rule.id == GUESS if root else failure
-    excerpt = _excerpt(finding, record) if open_question else ()
+    excerpt = _excerpt(finding, timeline) if open_question else ()
     if root:
-        verdict = _explained(root, finding, record, nodes)
+        verdict = _explained(root, finding, timeline, nodes)
     else:
-        verdict = _unexplained(finding, record, alarms, failed=failed, failure=failure)
-    resumable = record.loaded or (False if record.iterated else None)
+        verdict = _unexplained(finding, timeline, alarms, failed=failed, failure=failure)
+    resumable = timeline.loaded or (False if timeline.iterated else None)
     verdict = msgspec.structs.replace(
         verdict,
-        progress=record.progress,
+        progress=timeline.progress,
         resumable=False if verdict.cause is Cause.COMPLETED else resumable,
     )
     consequences = [hit.rule.id for hit in _supporting(finding) if root and hit.rule != root.rule]
@@ -75,15 +77,15 @@ def judge(
         number=number,
         verdict=verdict,
         failed=verdict.cause not in (Cause.COMPLETED, Cause.UNKNOWN) if root else failure,
-        empty=record.empty,
-        checkpoint_saved=record.saved,
+        empty=timeline.empty,
+        checkpoint_saved=timeline.saved,
         consequences=tuple(consequences[:8]),
-        reason=record.reason and mask_secrets(record.reason),
+        reason=timeline.reason and mask_secrets(timeline.reason),
         excerpt=excerpt,
     )
 
 
-def _explained(root: Hit, finding: Finding, record: Record, nodes: Sequence[str]) -> Verdict:
+def _explained(root: Hit, finding: Finding, timeline: Timeline, nodes: Sequence[str]) -> Verdict:
     completed = root.cause is Cause.COMPLETED
     hits = [root] if completed else [root, *_supporting(finding)][:_EVIDENCE_LINES]
     return Verdict(
@@ -94,14 +96,19 @@ def _explained(root: Hit, finding: Finding, record: Record, nodes: Sequence[str]
         decided_by=DecidedBy.RULE,
         rule=root.rule.id,
         evidence=tuple(map(_quote, hits)),
-        rank=blame.guilty_rank(root, finding, record.exits),
-        suspect_nodes=blame.suspect_nodes(finding, record.exits, nodes),
+        rank=guilty_rank(root, finding, timeline.exits),
+        suspect_nodes=suspect_nodes(finding, timeline.exits, nodes),
         fingerprint=fingerprint.of_hit(root),
     )
 
 
 def _unexplained(
-    finding: Finding, record: Record, alarms: list[Evidence], *, failed: bool | None, failure: bool
+    finding: Finding,
+    timeline: Timeline,
+    alarms: list[Evidence],
+    *,
+    failed: bool | None,
+    failure: bool,
 ) -> Verdict:
     if failed is False:
         return Verdict(
@@ -111,7 +118,7 @@ def _unexplained(
             advice="Nothing to do.",
             decided_by=DecidedBy.SCHEDULER,
         )
-    if record.empty:
+    if timeline.empty:
         summary, advice = "The log is empty.", "Check where the job writes its output and errors."
     elif finding.conflict:
         summary = "The log shows both a fault of the cluster and one of the job's own."
@@ -124,7 +131,7 @@ def _unexplained(
         advice = "Ask the scheduler whether the job is still running, or how it ended."
     evidence = [*map(_masked, alarms[-2:]), *map(_quote, _supporting(finding))] if failure else []
     # Jobs that only share a launcher's last words do not share a fault.
-    last_words = [line.text for line in record.tail[-_LAST_WORDS:] + alarms + evidence]
+    last_words = [line.text for line in timeline.tail[-_LAST_WORDS:] + alarms + evidence]
     return Verdict(
         action=Action.UNKNOWN,
         cause=Cause.UNKNOWN,
@@ -140,14 +147,14 @@ def _supporting(finding: Finding) -> list[Hit]:
     """The first line of each other rule."""
     firsts: dict[str, Hit] = {}
     for hit in finding.others:
-        if hit.tone is not Tone.MILD and hit.role is not Role.FINISHED:
+        if hit.severity is not Severity.MILD and hit.role is not Role.FINISHED:
             firsts.setdefault(hit.rule.id, hit)
     root = finding.root
     return [hit for hit in firsts.values() if root is None or hit.rule is not root.rule]
 
 
-def _excerpt(finding: Finding, record: Record) -> tuple[Evidence, ...]:
-    lines = [*map(_quote, _supporting(finding)[:_EXCERPT_HITS]), *map(_masked, record.tail)]
+def _excerpt(finding: Finding, timeline: Timeline) -> tuple[Evidence, ...]:
+    lines = [*map(_quote, _supporting(finding)[:_EXCERPT_HITS]), *map(_masked, timeline.tail)]
     unique = {(line.file or "", line.line): line for line in lines}
     return tuple(line for _, line in sorted(unique.items()))
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from finishd.model.verdict import Cause
 from finishd.triage.cause.choose import Finding
 from finishd.triage.rules.rule import Role
-from finishd.triage.scan.markers import Cue
+from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.prefixes import speaker_of
 from finishd.triage.scan.scanner import Hit
 from finishd.triage.timeline.builder import Exit
@@ -49,19 +49,19 @@ def suspect_nodes(finding: Finding, exits: list[Exit], nodes: Sequence[str]) -> 
     root = finding.root
     if root is None or root.cause not in _FAULTS_OF_NODES:
         return ()
-    failed = [each.node for each in exits if each.cue is Cue.TASK_FAILED and each.node]
+    failed = [each.node for each in exits if each.marker is Marker.TASK_FAILED and each.node]
     by_srun = [*failed, *_named_by_srun([root, *finding.others])]
     known = {_short(node): node for node in (*by_srun, *nodes)}
     in_components = bool(nodes) and len(known) > len(set(map(_short, nodes)))
     if in_components:
         # `srun -l` counts tasks across the components, and srun's own lines within each.
-        exits = [each for each in exits if each.cue is not Cue.TASK_FAILED]
+        exits = [each for each in exits if each.marker is not Marker.TASK_FAILED]
     alike = [root, *(h for h in finding.others if h.cause is root.cause and h.role is root.role)]
     names = [name for hit in alike if hit.node for name in _expand(hit.node)]
     if root.cause is Cause.NODE_FAILURE:
         # Whoever reports a lost node is alive.
         names += [name for h in finding.others if h.cause is root.cause for name in _expand(h.node)]
-        names += [each.node for each in exits if each.cue is Cue.LOST_NODE and each.node]
+        names += [each.node for each in exits if each.marker is Marker.LOST_NODE and each.node]
     elif not names and root.role is Role.CAUSE:
         names = [host for hit in alike if (host := _host_of(hit, finding, exits))]
         if root.cause is not Cause.GPU_HARDWARE and len(set(names)) > _MAX_WITNESSES:
@@ -88,7 +88,7 @@ def _host_of(hit: Hit, finding: Finding, exits: list[Exit]) -> str | None:
         return speaker.host
     torchrun = _under_torchrun(exits)
     for each in exits:
-        if each.cue is Cue.TASK_FAILED:
+        if each.marker is Marker.TASK_FAILED:
             number = speaker.rank if speaker.task is None and not torchrun else speaker.task
         else:
             number = speaker.rank
@@ -102,9 +102,9 @@ def _host_of(hit: Hit, finding: Finding, exits: list[Exit]) -> str | None:
 
 def _first_exit(finding: Finding, exits: list[Exit], host: str | None) -> Exit | None:
     """The one process that launchers blame, if they agree on a node and it did not just wait."""
-    blamed = [each for each in exits if each.node and each.cue is not Cue.LOST_NODE]
+    blamed = [each for each in exits if each.node and each.marker is not Marker.LOST_NODE]
     if _under_torchrun(exits):
-        blamed = [each for each in blamed if each.cue is Cue.TORCHRUN_ROOT]
+        blamed = [each for each in blamed if each.marker is Marker.TORCHRUN_ROOT]
     if finding.root and finding.root.cause is not Cause.NETWORK:
         waited = {
             str(speaker_of(hit.text).rank) for hit in finding.others if hit.cause is Cause.HANG
@@ -116,7 +116,7 @@ def _first_exit(finding: Finding, exits: list[Exit], host: str | None) -> Exit |
 
 
 def _under_torchrun(exits: list[Exit]) -> bool:
-    return any(each.cue in (Cue.TORCHRUN_FAILED, Cue.TORCHRUN_ROOT) for each in exits)
+    return any(each.marker in (Marker.TORCHRUN_FAILED, Marker.TORCHRUN_ROOT) for each in exits)
 
 
 def _lists(ranks: str | None, number: int) -> bool:
