@@ -45,6 +45,8 @@ class Attempt(msgspec.Struct, frozen=True, kw_only=True):
 class Ending(Attempt, frozen=True, kw_only=True):
     """The end of an attempt. What the scheduler does not say is null."""
 
+    array_id: str | msgspec.UnsetType = msgspec.UNSET
+    """The id that names all tasks of the job's array. Left out, and false, for any other job."""
     name: str | None = None
     queue: str | None = None
     state: State

@@ -80,6 +80,7 @@ def recorded_job(ending: Ending) -> LiveJob:
         state=ending.state,
         account=account if isinstance(account, str) else None,
         queue=ending.queue,
+        array_id=ending.array_id or None,
         nodes=ending.nodes,
         memory_bytes=total_bytes and total_bytes // max(len(ending.nodes), 1),
     )

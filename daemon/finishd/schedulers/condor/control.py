@@ -81,7 +81,6 @@ class CondorControl:
         return replace(
             recorded_job(ending),
             first_submitted_at=ending.submitted_at,
-            array_id=ending.job_id.partition(".")[0],
             obstacle=Obstacle.DAG_NODE if in_dag else obstacle,
         )
 

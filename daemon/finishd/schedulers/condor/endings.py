@@ -47,6 +47,7 @@ def condor_ending(
         scheduler=Scheduler.CONDOR,
         cluster=cluster,
         job_id=job_id,
+        array_id=str(event.cluster),
         user=ad.owner,
         name=dag_node or job.batch_name or ad.batch_name,
         state=State.COMPLETED if succeeded else state,

@@ -139,12 +139,10 @@ class LsfControl:
         return moment and moment.astimezone(self._zone).replace(second=0, tzinfo=None)
 
     def as_recorded(self, ending: Ending) -> LiveJob:
-        array_id, in_array, _ = ending.job_id.partition("[")
         return replace(
             recorded_job(ending),
             first_submitted_at=ending.submitted_at,
             account=str(ending.details.get("project") or "") or None,
-            array_id=array_id if in_array else None,
             consent=consent_in(str(ending.details.get("job_description"))),
             memory_bytes=None,
             obstacle=_recorded_obstacle(ending),

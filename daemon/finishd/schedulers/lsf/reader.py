@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from msgspec import UNSET
+
 from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
 from finishd.schedulers.lsf.legacy import finish_body
 from finishd.schedulers.reading import Batch, Notes
@@ -67,6 +69,7 @@ def _ending(finish: JobFinish, cluster: str) -> Ending:
         scheduler=Scheduler.LSF,
         cluster=cluster,
         job_id=job_id,
+        array_id=str(finish.job_id) if finish.idx > 0 or finish.index_ranges else UNSET,
         user=clip(finish.user),
         name=clip(finish.name),
         queue=clip(finish.queue),

@@ -119,10 +119,8 @@ class SlurmControl:
         return moment.astimezone(self._zone).replace(tzinfo=None)
 
     def as_recorded(self, ending: Ending) -> LiveJob:
-        array_id, in_array, _ = ending.job_id.partition("_")
         return replace(
             recorded_job(ending),
-            array_id=array_id if in_array else None,
             obstacle=Obstacle.NOT_LEADER if ending.details.get("het_job_offset") else None,
         )
 

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from msgspec import UNSET
+
 from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
 from finishd.schedulers.reading import Notes
 from finishd.schedulers.slurm.identity import slurm_attempt_id
@@ -72,6 +74,7 @@ def slurm_ending(
         scheduler=Scheduler.SLURM,
         cluster=cluster,
         job_id=job_id,
+        array_id=str(array_job_id) if is_task else UNSET,
         user=clip(record.user),
         name=clip(record.name),
         # Before 25.05 this lists all that were asked for, and a start moves the one used ahead.
