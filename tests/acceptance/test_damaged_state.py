@@ -14,8 +14,8 @@ from tests.support.records import lsf_record
 
 def overwrite(store):
     with store.open("r+b") as file:
-        file.seek(4096)
-        file.write(b"\xa5" * (store.stat().st_size - 4096))
+        file.seek(16384)
+        file.write(b"\xa5" * (store.stat().st_size - 16384))
 
 
 def truncate(store):
@@ -28,7 +28,9 @@ def delete(store):
 
 def garble_a_message(store):
     with contextlib.closing(sqlite3.connect(store, timeout=30)) as db, db:
-        db.execute("INSERT INTO messages VALUES (NULL, 'a', 'finished', '0', 'k', 0, zeroblob(9))")
+        db.execute(
+            "INSERT INTO messages VALUES (NULL, 'a.finished', 'finished', '0', 'k', 0, zeroblob(9))"
+        )
         db.execute("INSERT INTO work VALUES ('publish', 0, last_insert_rowid(), 0)")
 
 

@@ -1,7 +1,7 @@
 """`finishd jobs`."""
 
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -10,10 +10,9 @@ from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.stories import make_console, story_table
 from finishd.cli.show.text import echo_json
 from finishd.config.load import load_config
-from finishd.model.ending import Ending
-from finishd.model.story import Story
 from finishd.store import stories
 from finishd.store.database import Store
+from finishd.store.query import Query
 
 
 @click.command(short_help="List recent endings, with their causes and decisions.")
@@ -38,17 +37,12 @@ from finishd.store.database import Store
 @state_dir_option
 @json_option
 def jobs(
-    users: tuple[str, ...],
-    schedulers: tuple[str, ...],
-    states: tuple[str, ...],
-    causes: tuple[str, ...],
-    decisions: tuple[str, ...],
-    failed: bool,
     since: str | None,
     limit: int,
     config_path: Path | None,
     state_dir: str | None,
     as_json: bool,
+    **fields: Any,
 ) -> None:
     """List the endings that the daemon has stored, newest first.
 
@@ -56,28 +50,14 @@ def jobs(
     an attempt's ending, verdict, decision and outcome.
     """
     config = load_config(config_path, {"state_dir": state_dir})
-    earliest = filters.parse_moment(since, config.zone, "--since")
-
-    def wanted(ending: Ending) -> bool:
-        pairs = (ending.user, users), (ending.scheduler, schedulers), (ending.state, states)
-        return all(value in chosen for value, chosen in pairs if chosen) and (
-            ending.needs_verdict or not (failed or causes or decisions)
-        )
-
-    def fits(story: Story) -> bool:
-        pairs = (
-            (story.verdict and story.verdict.cause, causes),
-            (story.decision and story.decision.decision, decisions),
-        )
-        return all(value in chosen for value, chosen in pairs if chosen)
-
+    query = Query(since=filters.parse_moment(since, config.zone, "--since"), **fields)
     with Store(config.state_path, create=False) as store:
-        matching = filter(fits, stories.newest_first(store, wanted, earliest))
+        matching = stories.newest_first(store, query, limit)
         if as_json:
-            for story in islice(matching, limit or None):
+            for story in matching:
                 echo_json(story)
             return
-        found = list(islice(matching, limit or None))
+        found = list(matching)
     found.sort(key=lambda story: story.ending.ended_at, reverse=True)
     if not found:
         click.echo("No stored ending matches.")

@@ -1,7 +1,6 @@
 """`finishd tail`."""
 
 import contextlib
-from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
 from typing import Any, get_args
@@ -21,63 +20,18 @@ from finishd.model.message import (
     FinishedMessage,
     Kind,
     Message,
-    OutcomeMessage,
-    VerdictMessage,
 )
 from finishd.model.verdict import Action
 from finishd.service.logging import set_up_logs
 from finishd.service.monitoring import feeds
 from finishd.service.monitoring.status import reading
-
-
-@dataclass(frozen=True)
-class _Filter:
-    """A message must have one of the values of each field that is given."""
-
-    kinds: tuple[str, ...]
-    schedulers: tuple[str, ...]
-    users: tuple[str, ...]
-    jobs: tuple[str, ...]
-    states: tuple[str, ...]
-    causes: tuple[str, ...]
-    actions: tuple[str, ...]
-    decisions: tuple[str, ...]
-    failed: bool
-
-    def __call__(self, message: Message) -> bool:
-        data = message.data
-        state = cause = action = decision = None
-        match message:
-            case FinishedMessage():
-                if self.failed and not message.data.needs_verdict:
-                    return False
-                state = message.data.state
-            case VerdictMessage(data=verdict):
-                state, cause, action = verdict.ending.state, verdict.cause, verdict.action
-            case DecisionMessage():
-                decision = message.data.decision
-            case OutcomeMessage():
-                state, cause = message.data.state, message.data.cause
-        fields = (
-            (self.kinds, message.kind),
-            (self.schedulers, data.scheduler),
-            (self.users, data.user),
-            (self.states, state),
-            (self.causes, cause),
-            (self.actions, action),
-            (self.decisions, decision),
-        )
-        return all(value in asked for asked, value in fields if asked) and self._job(data.job_id)
-
-    def _job(self, job_id: str) -> bool:
-        array = job_id.replace("[", "_").replace(".", "_").partition("_")[0]
-        return not self.jobs or job_id in self.jobs or array in self.jobs
+from finishd.store.query import Query
 
 
 class _Table(MessageTable):
     """Also shows what the daemon's table leaves out, if that is what was asked for."""
 
-    def __init__(self, zone: tzinfo, wanted: _Filter) -> None:
+    def __init__(self, zone: tzinfo, wanted: Query) -> None:
         super().__init__(zone)
         self._no_verdicts = bool(wanted.kinds) and "verdict" not in wanted.kinds
         self._declined = bool(wanted.decisions or wanted.jobs) or "decision" in wanted.kinds
@@ -148,11 +102,11 @@ def tail(
     broker it uses a private queue, so it takes nothing from your consumers.
     """
     config = load_config(config_path, {"state_dir": state_dir, "amqp.url": amqp_url})
-    wanted = _Filter(**filters)
+    wanted = Query(**filters)
     table = _Table(config.zone, wanted)
 
     def shown(message: Message) -> bool:
-        return wanted(message) and (as_json or table.has_row(message))
+        return wanted.matches(message) and (as_json or table.has_row(message))
 
     with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
         if broker or amqp_url:

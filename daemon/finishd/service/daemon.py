@@ -10,27 +10,27 @@ from finishd.errors import ConfigError, InputError
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
 from finishd.model.restarts import Step
-from finishd.service.process import Settings
+from finishd.service.process import Settings, own_store
 from finishd.service.supervisor import supervise
 from finishd.service.switch import Switch
+from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.ingest.records import LogSource
 from finishd.stages.publish import Show, make_publisher
 from finishd.stages.stage import Stage
 from finishd.store import plans, work
-from finishd.store.database import Queue, Store
-from finishd.store.lock import exclusive
+from finishd.store.database import Queue, Store, Subscription
 
 
 def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> None:
     """`load_config` is called again on SIGHUP. Without a broker, messages go to `show`."""
     settings = Settings(load_config, check_sources, check_rules_and_model)
     config = settings.at_start
-    with exclusive(config.state_path), Store(config.state_path, _queues(config)) as store:
+    with own_store(config, _subscriptions(config)) as store:
 
         def reload_config() -> Config:
             fresh = settings.reload()
-            store.queues = _queues(fresh)
+            store.subscriptions = _subscriptions(fresh)
             return fresh
 
         sources = [LogSource(store, config, scheduler) for scheduler in Scheduler]
@@ -80,19 +80,17 @@ def check_rules_and_model(config: Config) -> None:
         check_triage(config)
 
 
-def _queues(config: Config) -> frozenset[Queue]:
-    queues = {Queue.PUBLISH}
-    if config.triage.in_daemon:
-        queues.add(Queue.TRIAGE)
-        if config.restart.mode is not Mode.OFF:
-            queues.add(Queue.RESTART)
-    return frozenset(queues)
+def _subscriptions(config: Config) -> tuple[Subscription, ...]:
+    if not config.triage.in_daemon:
+        return (subscriptions.PUBLISH,)
+    restart = () if config.restart.mode is Mode.OFF else (subscriptions.RESTART,)
+    return subscriptions.PUBLISH, subscriptions.TRIAGE, *restart
 
 
-def _runs(store: Store, queue: Queue, config: Config) -> bool:
+def _runs(store: Store, queue: Queue, _: Config) -> bool:
     """A stage that is turned off gets no new work, and still sees to what it was given."""
     has_plans = queue is Queue.RESTART and any(plans.count(store, step) for step in Step)
-    return queue in _queues(config) or has_plans or work.any_left(store, queue)
+    return queue in store.queues or has_plans or work.any_left(store, queue)
 
 
 # A stage that is turned off is not even imported.

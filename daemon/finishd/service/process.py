@@ -1,18 +1,37 @@
-"""The one way in which the daemon, a worker and the restarter take their settings."""
+"""The one way in which the daemon, a worker and the restarter take their settings and store."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import structlog
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
+from finishd.service import systemd
 from finishd.service.logging import set_up_logs
+from finishd.store.database import Store, Subscription
+from finishd.store.lock import exclusive
 
 log = structlog.get_logger()
 
 _NEED_A_RESTART = ("state_dir", "amqp", "monitoring")
+_MIGRATION_STEP_S = 120
 
 Check = Callable[[Config], None]
+
+
+@contextmanager
+def own_store(config: Config, subscriptions: Iterable[Subscription]) -> Iterator[Store]:
+    """The store, which no other daemon or restarter may use meanwhile."""
+    folder = config.state_path
+    with exclusive(folder), Store(folder, subscriptions, on_progress=_migrating) as store:
+        yield store
+
+
+def _migrating(done: int, total: int) -> None:
+    log.info("migrating", messages_done=done, messages=total)
+    status = f"STATUS=Upgrading the store: {done:,} of {total:,} messages"
+    systemd.notify(status, f"EXTEND_TIMEOUT_USEC={_MIGRATION_STEP_S * 10**6}")
 
 
 class Settings:

@@ -5,22 +5,20 @@ from collections.abc import Callable
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
-from finishd.service.process import Settings
+from finishd.service.process import Settings, own_store
 from finishd.service.supervisor import supervise
+from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.publish import make_publisher
 from finishd.stages.restart.consumer import VerdictConsumer
 from finishd.stages.restart.stage import RestartStage
-from finishd.store.database import Queue, Store
-from finishd.store.lock import exclusive
 
 
 def run_restarter(load_config: Callable[[], Config]) -> None:
     """`load_config` is called again on SIGHUP."""
     settings = Settings(load_config, _check)
     config = settings.at_start
-    queues = (Queue.RESTART, Queue.PUBLISH)
-    with exclusive(config.state_path), Store(config.state_path, queues) as store:
+    with own_store(config, [subscriptions.RESTART, subscriptions.PUBLISH_DECISIONS]) as store:
         stages = [
             VerdictConsumer(store, config),
             RestartStage(store, config),

@@ -27,11 +27,13 @@ def marks(count: int) -> str:
     return f"({','.join('?' * count)})"
 
 
-def insert_rows(db: sqlite3.Connection, insert: str, rows: Sequence[Sequence[object]]) -> int:
+def insert_rows(
+    db: sqlite3.Connection, insert: str, rows: Sequence[Sequence[object]], then: str = ""
+) -> int:
     """Complete an INSERT with these rows of at most seven values. Returns how many it added."""
     return sum(
         db.execute(
-            f"{insert} VALUES {','.join([marks(len(some[0]))] * len(some))}",
+            f"{insert} VALUES {','.join([marks(len(some[0]))] * len(some))} {then}",
             list(itertools.chain.from_iterable(some)),
         ).rowcount
         for some in in_groups(rows)

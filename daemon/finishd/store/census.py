@@ -61,7 +61,7 @@ def locked_since(folder: Path) -> float | None:
     The holder must not ask: closing the file would free its lock.
     """
     try:
-        descriptor = os.open(folder / lock._FILE_NAME, os.O_RDONLY)
+        descriptor = os.open(folder / lock.FILE_NAME, os.O_RDONLY)
     except FileNotFoundError:
         return None
     try:

@@ -3,16 +3,18 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from enum import StrEnum
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 
 from finishd.errors import StateError
-from finishd.store.schema import migrations
+from finishd.model.message import Kind, Message
+from finishd.store.lock import exclusive
+from finishd.store.schema import has_old_messages, migrations, version_of
 
 FILE_NAME = "finishd.db"
 
@@ -27,15 +29,30 @@ class Queue(StrEnum):
     RESTART = "restart"
 
 
+class Subscription(NamedTuple):
+    """New messages of these kinds go into the queue."""
+
+    queue: Queue
+    kinds: tuple[Kind, ...]
+    only_if: Callable[[Message], bool] | None = None
+
+
 class Store:
     """The state folder's database. Threads share the object and each gets its own connection.
 
-    New messages are queued for `queues`. Without `create`, a missing store is an error.
+    Without `create`, a missing store is an error. One in an older format is upgraded.
     """
 
-    def __init__(self, folder: Path, queues: Iterable[Queue] = (), *, create: bool = True) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        subscriptions: Iterable[Subscription] = (),
+        *,
+        create: bool = True,
+        on_progress: Callable[[int, int], None] | None = None,
+    ) -> None:
         self.path = folder / FILE_NAME
-        self.queues = frozenset(queues)
+        self.subscriptions = tuple(subscriptions)
         self.arrived = {queue: threading.Event() for queue in Queue}
         """Set once work for the queue has been committed."""
         self.woken: set[Queue] = set()
@@ -54,7 +71,10 @@ class Store:
             elif not self.path.exists():
                 raise StateError(f"no finishd state in {folder}; name its folder with --state-dir")
             self._inode = self.path.stat().st_ino
-            self._migrate()
+            self._bring_up_to_date(on_progress)
+        except StateError:
+            self.close()
+            raise
         except OSError as error:
             raise StateError(
                 f"cannot use the state folder {folder}: {error.strerror}; "
@@ -67,6 +87,11 @@ class Store:
             raise StateError(
                 f"cannot use {self.path}: {error}; check its permissions and the free space"
             ) from None
+
+    @property
+    def queues(self) -> set[Queue]:
+        """Those that get new work."""
+        return {each.queue for each in self.subscriptions}
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -130,28 +155,21 @@ class Store:
         if not in_place:
             raise _damage("it was deleted or replaced while in use")
 
-    def _version(self) -> int:
-        return int(self.db.execute("PRAGMA user_version").fetchone()[0])
-
-    def _migrate(self) -> None:
-        scripts = migrations()
-        version = self._version()
-        if version > len(scripts):
-            self.close()
+    def _bring_up_to_date(self, on_progress: Callable[[int, int], None] | None) -> None:
+        version, newest = version_of(self.db), len(migrations())
+        if version > newest:
             raise StateError(
                 f"{self.path} has state format {version}, and this release knows formats up to "
-                f"{len(scripts)}; upgrade finishd"
+                f"{newest}; upgrade finishd"
             )
-        if version == len(scripts):
+        if version == newest and not has_old_messages(self.db):
             return
-        self.db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        self.db.execute("PRAGMA journal_mode = WAL")
-        with self.transaction() as db:
-            # Read again under the lock: another process may have migrated meanwhile.
-            for script in scripts[self._version() :]:
-                for statement in script.split(";\n"):
-                    db.execute(statement)
-            db.execute(f"PRAGMA user_version = {len(scripts)}")
+        from finishd.store.upgrade import upgrade
+
+        # An older daemon would go on writing the old format.
+        remedy = "its store needs an upgrade, so restart it with this release, and wait for that"
+        with exclusive(self.path.parent, remedy) if version else nullcontext():
+            upgrade(self, on_progress)
 
 
 def is_damage(error: BaseException) -> bool:

@@ -7,78 +7,84 @@ import msgspec
 
 from finishd.model.masking import masked
 from finishd.model.message import (
-    FinishedMessage,
     Kind,
     Message,
-    VerdictMessage,
     decode,
     encode,
     routing_key,
 )
+from finishd.store import attempts
 from finishd.store.bulk import insert_rows
-from finishd.store.database import Queue, Store
+from finishd.store.database import Queue, Store, check_json
 
 LEGACY = "legacy"
 """The kind of a `Finish` message, which is published but is no `Message`."""
 
-_INSERT = "INSERT OR IGNORE INTO messages (attempt_id, kind, job_id, routing_key, stored_at, body)"
+_INSERT = "INSERT OR IGNORE INTO messages (id, kind, job_id, routing_key, stored_at, body)"
 _QUEUE = "INSERT INTO work (stage, due_at, seq)"
 
 
 def add(store: Store, messages: Iterable[Message], *, publish: bool = True) -> list[Message]:
-    """Store the messages and put them in the store's queues. Returns those that were new.
-
-    `publish` is false for messages that came from the broker.
-    """
+    """Store the messages, and queue them for their subscribers. Returns those that were new."""
     now = time.time()
-    unique: dict[tuple[str, str], Message] = {}
+    unique: dict[str, Message] = {}
     for message in messages:
-        unique.setdefault((message.data.attempt_id, message.kind), message)
-    rows = [(*key, m.data.job_id, routing_key(m), now, encode(m)) for key, m in unique.items()]
+        unique.setdefault(message.id, message)
+    rows = [(m.id, m.kind, m.data.job_id, routing_key(m), now, encode(m)) for m in unique.values()]
     with store.transaction() as db:
-        before = last_seq(store)
-        if insert_rows(db, _INSERT, rows) == len(rows) == last_seq(store) - before:
-            new = dict(enumerate(unique.values(), before + 1))
+        if not (count := insert_rows(db, _INSERT, rows)):
+            return []
+        if count == len(rows):
+            new = dict(enumerate(unique.values(), last_seq(store) - count + 1))
         else:
-            added = db.execute(
-                "SELECT seq, attempt_id, kind FROM messages WHERE seq > ?", (before,)
-            )
-            new = {seq: unique[attempt_id, kind] for seq, attempt_id, kind in added}
+            added = db.execute("SELECT seq, id FROM messages ORDER BY seq DESC LIMIT ?", (count,))
+            new = {seq: unique[id_] for seq, id_ in reversed(added.fetchall())}
+        attempts.note(store, new)
         work = [
             (queue, 0, seq)
+            for queue, kinds, only_if in store.subscriptions
             for seq, message in new.items()
-            for queue in _queues(message, publish)
-            if queue in store.queues
+            if message.kind in kinds and (only_if is None or only_if(message))
         ]
         insert_rows(db, _QUEUE, work)
         store.woken.update(queue for queue, _, _ in work)
     return list(new.values())
 
 
-def _queues(message: Message, publish: bool) -> Iterator[Queue]:
-    if publish:
-        yield Queue.PUBLISH
-    if isinstance(message, FinishedMessage) and message.data.needs_verdict:
-        yield Queue.TRIAGE
-    elif isinstance(message, VerdictMessage):
-        yield Queue.RESTART
-
-
 def add_legacy(store: Store, job_id: str, attempt_id: str, body: bytes) -> None:
     """Store a `Finish` message for publishing."""
     body = msgspec.json.encode(masked(msgspec.json.decode(body)))
     with store.transaction() as db:
-        if insert_rows(db, _INSERT, [(attempt_id, LEGACY, job_id, "Finish", time.time(), body)]):
+        if insert_rows(
+            db, _INSERT, [(f"{attempt_id}.{LEGACY}", LEGACY, job_id, "Finish", time.time(), body)]
+        ):
             insert_rows(db, _QUEUE, [(Queue.PUBLISH, 0, last_seq(store))])
             store.woken.add(Queue.PUBLISH)
 
 
 def about_job(store: Store, job_id: str) -> list[Message]:
     """Every message about this job id, of any scheduler and cluster, oldest first."""
+    return [message for _, message in numbered_about_job(store, job_id)]
+
+
+def numbered_about_job(store: Store, job_id: str) -> list[tuple[int, Message]]:
     rows = store.db.execute(
-        "SELECT body FROM messages WHERE job_id = ? AND kind != ? ORDER BY seq", (job_id, LEGACY)
+        "SELECT seq, body FROM messages WHERE job_id = ? AND kind != ? ORDER BY seq",
+        (job_id, LEGACY),
     )
-    return [decode(body) for (body,) in rows]
+    return [(seq, decode(body)) for seq, body in rows]
+
+
+def find(store: Store, job_id: str, message_id: str) -> Message | None:
+    query = "SELECT body FROM messages WHERE job_id = ? AND id = ?"
+    row = store.db.execute(query, (job_id, message_id)).fetchone()
+    return decode(check_json(row[0])) if row else None
+
+
+def numbered(store: Store, seq: int) -> Message | None:
+    """None if it has just been forgotten."""
+    row = store.db.execute("SELECT body FROM messages WHERE seq = ?", (seq,)).fetchone()
+    return decode(row[0]) if row else None
 
 
 def after(store: Store, seq: int, limit: int = 1000) -> list[tuple[int, Message]]:

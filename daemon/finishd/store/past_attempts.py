@@ -4,9 +4,9 @@ import msgspec
 
 from finishd.model.ending import Ending
 from finishd.model.live import LiveJob
-from finishd.model.message import FinishedMessage, VerdictMessage, decode
 from finishd.model.restarts import PastAttempt
 from finishd.model.verdict import JobVerdict
+from finishd.store import stories
 from finishd.store.database import Store
 
 _DECODER = msgspec.json.Decoder(PastAttempt)
@@ -49,16 +49,8 @@ def others(store: Store, verdict: JobVerdict, live: LiveJob) -> list[PastAttempt
 
 def other_endings(store: Store, verdict: JobVerdict) -> list[Ending]:
     """The stored endings of other attempts under the verdict's job id, on any cluster."""
-    rows = store.db.execute(
-        "SELECT body FROM messages WHERE job_id = ? AND attempt_id != ?"
-        " AND kind IN ('finished', 'verdict') GROUP BY attempt_id",
-        (verdict.job_id, verdict.attempt_id),
-    )
-    return [
-        message.data.ending if isinstance(message, VerdictMessage) else message.data
-        for message in (decode(body) for (body,) in rows)
-        if isinstance(message, FinishedMessage | VerdictMessage)
-    ]
+    endings = (story.ending for story in stories.of_job(store, verdict.job_id))
+    return [ending for ending in endings if ending.attempt_id != verdict.attempt_id]
 
 
 def forget_namesakes(store: Store, verdict: JobVerdict, live: LiveJob) -> None:

@@ -7,7 +7,7 @@ import msgspec
 
 from finishd.model.decision import Outcome, Result
 from finishd.model.ending import Ending, State, make_attempt_id
-from finishd.model.message import decode, outcome_message
+from finishd.model.message import message_id, outcome_message
 from finishd.model.restarts import Plan, Step
 from finishd.model.verdict import Cause, JobVerdict
 from finishd.store import messages
@@ -51,29 +51,32 @@ def news_of_watched(store: Store, after_seq: int) -> Iterator[tuple[Plan, Ending
 
     An attempt that was heard of before the plan's own verdict is no rerun, whatever its date.
     """
-    # CROSS JOIN keeps the few plans as the outer loop.
     rows = store.db.execute(
-        "SELECT plans.body, news.body FROM plans CROSS JOIN messages AS news USING (job_id)"
-        " WHERE step = ? AND +news.seq > ? AND news.kind IN ('finished', 'verdict')"
-        " AND news.attempt_id != plans.attempt_id AND NOT EXISTS ("
-        "  SELECT 1 FROM messages AS own, messages AS heard"
-        "  WHERE own.job_id = plans.job_id AND own.attempt_id = plans.attempt_id"
-        "  AND heard.job_id = news.job_id AND heard.attempt_id = news.attempt_id"
-        "  AND own.kind = 'verdict' AND +heard.seq < +own.seq"
-        " ) ORDER BY news.seq",
+        "SELECT body FROM plans WHERE step = ? AND EXISTS"
+        " (SELECT 1 FROM messages WHERE job_id = plans.job_id AND +seq > ?) ORDER BY rowid",
         (Step.WATCHING, after_seq),
     ).fetchall()
-    for plan, message in rows:
-        news = decode(message).data
-        assert isinstance(news, Ending | JobVerdict)
-        yield _DECODER.decode(plan), news
+    found: list[tuple[int, Plan, Ending | JobVerdict]] = []
+    for plan in (_DECODER.decode(body) for (body,) in rows):
+        about = plan.verdict
+        told = messages.numbered_about_job(store, about.job_id)
+        own_id = message_id(about.attempt_id, "verdict")
+        own_seq = next((seq for seq, message in told if message.id == own_id), 0)
+        old = {about.attempt_id, *(each.data.attempt_id for seq, each in told if seq < own_seq)}
+        found += [
+            (seq, plan, news)
+            for seq, message in told
+            if isinstance(news := message.data, Ending | JobVerdict)
+            and seq > after_seq
+            and news.attempt_id not in old
+        ]
+    yield from ((plan, news) for _, plan, news in sorted(found, key=lambda each: each[0]))
 
 
 def has_ending(store: Store, plan: Plan) -> bool:
     """Whether the restarted attempt's ending was read here, and not only its verdict received."""
-    query = "SELECT 1 FROM messages WHERE job_id = ? AND attempt_id = ? AND kind = 'finished'"
     about = plan.verdict
-    return store.db.execute(query, (about.job_id, about.attempt_id)).fetchone() is not None
+    return messages.find(store, about.job_id, message_id(about.attempt_id, "finished")) is not None
 
 
 def close(

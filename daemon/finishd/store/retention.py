@@ -2,6 +2,8 @@
 
 import time
 
+from finishd.store import attempts
+from finishd.store.bulk import in_groups, marks
 from finishd.store.database import Queue, Store
 
 _BATCH = 2000
@@ -23,7 +25,9 @@ def prune(store: Store, cutoff: float, after_seq: int = 0) -> int | None:
         ahead = [seq for seq, stored_at in rows if stored_at > now]
         last = max([after_seq, *expired, *ahead])
         handled = expired and expired - _unhandled(store, after_seq, last)
-        db.executemany("DELETE FROM messages WHERE seq = ?", [(seq,) for seq in sorted(handled)])
+        for some in in_groups(gone := sorted(handled)):
+            db.execute(f"DELETE FROM messages WHERE seq IN {marks(len(some))}", some)
+        attempts.forget(store, gone)
         dropped = db.execute(
             "DELETE FROM set_aside WHERE stored_at < ?"
             " AND seq IN (SELECT seq FROM set_aside WHERE stored_at <= ? ORDER BY seq LIMIT ?)",

@@ -1,7 +1,6 @@
 """Put the stored messages about each attempt together."""
 
-from collections.abc import Callable, Iterator
-from datetime import datetime
+from collections.abc import Iterator
 
 from finishd.model.ending import Ending
 from finishd.model.message import (
@@ -9,20 +8,12 @@ from finishd.model.message import (
     FinishedMessage,
     OutcomeMessage,
     VerdictMessage,
-    decode,
 )
 from finishd.model.story import Story, bare_verdict
-from finishd.store import messages
+from finishd.model.verdict import JobVerdict
+from finishd.store import attempts, messages
 from finishd.store.database import Store
-
-# A restarter that is fed by the broker knows endings only from their verdicts.
-_NEWEST_ENDINGS = """
-    SELECT seq, stored_at, body FROM messages AS this
-    WHERE seq < ? AND (kind = 'finished' OR kind = 'verdict' AND NOT EXISTS (
-        SELECT 1 FROM messages
-        WHERE job_id = this.job_id AND attempt_id = this.attempt_id AND kind = 'finished'))
-    ORDER BY seq DESC LIMIT 500
-"""
+from finishd.store.query import Query, is_within
 
 
 def of_job(store: Store, job_id: str) -> list[Story]:
@@ -53,32 +44,21 @@ def of_job(store: Store, job_id: str) -> list[Story]:
 
 
 def tasks_of(store: Store, array_id: str) -> list[str]:
-    """The ids of an array's tasks: `12_3`, `12[3]` or `12.3`."""
-    ranges = [(array_id + mark, array_id + chr(ord(mark) + 1)) for mark in "_[."]
+    """The ids of an array's tasks. The two ranges leave out the ids that go on with a digit."""
+    ranges = [(array_id, f"{array_id}0"), (f"{array_id}:", f"{array_id}~")]
     query = "SELECT job_id FROM messages WHERE job_id > ? AND job_id < ? GROUP BY job_id"
     found = [job_id for bounds in ranges for (job_id,) in store.db.execute(query, bounds)]
-    return sorted(found, key=lambda job_id: (len(job_id), job_id))
+    tasks = (job_id for job_id in found if is_within(job_id, array_id))
+    return sorted(tasks, key=lambda job_id: (len(job_id), job_id))
 
 
-def newest_first(
-    store: Store, wanted: Callable[[Ending], bool], since: datetime | None = None
-) -> Iterator[Story]:
-    """In the order in which the endings were stored. `since` is the earliest end."""
-    before = messages.last_seq(store) + 1
+def newest_first(store: Store, query: Query, limit: int | None = None) -> Iterator[Story]:
+    """In the order in which the endings were stored."""
     to_come: dict[str, dict[str, Story]] = {}
-    while rows := store.db.execute(_NEWEST_ENDINGS, (before,)).fetchall():
-        for before, stored_at, body in rows:  # noqa: B007
-            if since and stored_at < since.timestamp():
-                return
-            message = decode(body)
-            ending = message.data.ending if isinstance(message, VerdictMessage) else message.data
-            assert isinstance(ending, Ending)
-            if since and ending.ended_at < since:
-                continue
-            if ending.user is None or wanted(ending):
-                story = _story_of(store, ending, to_come)
-                if wanted(story.ending):
-                    yield story
+    for seq in attempts.newest(store, query, limit):
+        match messages.numbered(store, seq):
+            case FinishedMessage(data=ending) | VerdictMessage(data=JobVerdict(ending=ending)):
+                yield _story_of(store, ending, to_come)
 
 
 def _story_of(store: Store, ending: Ending, to_come: dict[str, dict[str, Story]]) -> Story:

@@ -22,7 +22,7 @@ class Work(NamedTuple):
 
 
 _SELECT = (
-    "SELECT seq, due_at, tries, attempt_id || '.' || kind, kind, routing_key, stored_at, body"
+    "SELECT seq, due_at, tries, id, kind, routing_key, stored_at, body"
     " FROM work JOIN messages USING (seq) WHERE stage = ? AND "
 )
 _DELETE = "DELETE FROM work WHERE stage = ? AND due_at = ? AND seq IN "
@@ -75,8 +75,3 @@ def put_off(store: Store, queue: Queue, later: Iterable[Work], due_at: float) ->
 def any_left(store: Store, queue: Queue) -> bool:
     row = store.db.execute("SELECT 1 FROM work WHERE stage = ? LIMIT 1", (queue,)).fetchone()
     return row is not None
-
-
-def backlog(store: Store) -> dict[Queue, int]:
-    counts = dict(store.db.execute("SELECT stage, count(*) FROM work GROUP BY stage"))
-    return {queue: counts.get(queue, 0) for queue in Queue}

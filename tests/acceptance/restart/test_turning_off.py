@@ -5,8 +5,9 @@ import time
 
 from finishd.config.load import load_config
 from finishd.model.message import finished_message
+from finishd.stages import subscriptions
 from finishd.store import messages
-from finishd.store.database import Queue, Store
+from finishd.store.database import Store
 from tests.acceptance.operations.harness import logged, status_when
 from tests.support import labs
 from tests.support.commands import finishd, running
@@ -56,7 +57,7 @@ def test_endings_that_awaited_triage_get_their_verdicts_after_it_moves_to_worker
         "FINISHD_AMQP_EXCHANGE": exchange,
         "FINISHD_TRIAGE_IN_DAEMON": "false",
     }
-    with Store(load_config(None).state_path, [Queue.TRIAGE]) as store:
+    with Store(load_config(None).state_path, [subscriptions.TRIAGE]) as store:
         messages.add(store, [finished_message(ending())])
     (tmp_path / "lsb.acct").touch()
     finishd("run", "--once", "--lsf", tmp_path / "lsb.acct", env=env)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from finishd.model.ending import State
 from finishd.model.message import finished_message
 from finishd.model.verdict import Cause
+from finishd.stages import subscriptions
 from finishd.store import messages
-from finishd.store.database import Queue, Store
+from finishd.store.database import Store
 from tests.support.verdicts import verdict
 from tests.unit.stages.restart.test_stage import Stand, ending
 
@@ -20,7 +21,7 @@ HOUR, SECOND = timedelta(hours=1), timedelta(seconds=1)
 @pytest.fixture
 def stand(tmp_path):
     """The first attempt has been restarted, and the scheduler is asked at every step."""
-    with Store(tmp_path / "state", [Queue.RESTART]) as store:
+    with Store(tmp_path / "state", [subscriptions.RESTART]) as store:
         stand = Stand(tmp_path, store)
         stand.set(outcome_poll_s=1e-6)
         stand.fail(FIRST, checkpoint=100)

@@ -11,12 +11,13 @@ from finishd.model.ending import State
 from finishd.model.message import finished_message, verdict_message
 from finishd.model.restarts import Step
 from finishd.model.verdict import Cause
+from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.restart import actor
 from finishd.stages.restart import stage as loop
 from finishd.stages.restart.stage import RestartStage
 from finishd.store import brakes, messages, plans
-from finishd.store.database import Queue, Store
+from finishd.store.database import Store
 from tests.support import verdicts as builders
 from tests.support.commands import finishd, json_lines
 from tests.support.fake_lsf import FakeLsf
@@ -76,7 +77,7 @@ class Stand:
 def stand(tmp_path, monkeypatch):
     for module in (actor, loop):
         monkeypatch.setattr(module, "RETRY_S", 0.02)
-    with Store(tmp_path / "state", [Queue.RESTART]) as store:
+    with Store(tmp_path / "state", [subscriptions.RESTART]) as store:
         yield Stand(tmp_path, store)
 
 

@@ -19,12 +19,13 @@ from finishd.model.message import finished_message, verdict_message
 from finishd.policy.screen import refuse_nonsense
 from finishd.schedulers.controls import make_control
 from finishd.schedulers.slurm.control import SlurmControl
+from finishd.stages import subscriptions
 from finishd.stages.triage import locate
 from finishd.stages.triage import stage as loop
 from finishd.stages.triage.pipeline import Pipeline, check_triage, verdicts_of
 from finishd.stages.triage.stage import TriageStage
 from finishd.store import messages
-from finishd.store.database import Queue, Store
+from finishd.store.database import Store
 from tests.support import labs
 from tests.support.commands import finishd
 from tests.support.endings import BUG, ECC, RIDDLE, ending
@@ -399,7 +400,7 @@ def test_the_stage_lets_a_fresh_failure_pass_an_array_and_loses_none(folder, tmp
                 stage.wake.clear()
                 stage.wake.wait(min(stage.step(), 0.05))
 
-    with Store(tmp_path, [Queue.TRIAGE]) as store:
+    with Store(tmp_path, [subscriptions.TRIAGE]) as store:
         messages.add(store, map(finished_message, endings))
         run(store, lambda _: len(messages.about_job(store, "6")) == 2)
         assert len(messages.about_job(store, "5_1999")) == 1

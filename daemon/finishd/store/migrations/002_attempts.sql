@@ -1,0 +1,47 @@
+-- store/upgrade.py moves the old messages over in batches, and then drops their table.
+DROP INDEX messages_by_job;
+ALTER TABLE messages RENAME TO messages_of_format_1;
+
+-- Every message, in the order of its making. A second one with the same id is a repeat.
+CREATE TABLE messages (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    job_id TEXT,
+    routing_key TEXT NOT NULL,
+    stored_at REAL NOT NULL,
+    body BLOB NOT NULL
+);
+INSERT INTO sqlite_sequence SELECT 'messages', seq FROM sqlite_sequence WHERE name = 'messages_of_format_1';
+
+-- An id belongs to one job. The job leads because its id grows with time, which keeps inserts
+-- local as the store grows.
+CREATE UNIQUE INDEX messages_by_job ON messages (job_id, id);
+CREATE UNIQUE INDEX messages_of_no_job ON messages (id) WHERE job_id IS NULL;
+
+-- What attempts are searched by. `seq` is the first message that carried the attempt's ending.
+CREATE TABLE attempts (
+    seq INTEGER PRIMARY KEY,
+    scheduler TEXT NOT NULL,
+    user TEXT,
+    state TEXT NOT NULL,
+    failed INTEGER,
+    ended_at INTEGER NOT NULL,
+    cause TEXT,
+    decision TEXT
+);
+CREATE INDEX attempts_by_scheduler ON attempts (scheduler);
+CREATE INDEX attempts_by_user ON attempts (user);
+CREATE INDEX attempts_by_state ON attempts (state);
+CREATE INDEX attempts_by_ended_at ON attempts (ended_at);
+CREATE INDEX attempts_by_failed ON attempts (failed) WHERE failed IS NOT NULL;
+CREATE INDEX attempts_by_cause ON attempts (cause) WHERE cause IS NOT NULL;
+CREATE INDEX attempts_by_decision ON attempts (decision) WHERE decision IS NOT NULL;
+
+-- The nodes that an attempt's verdict suspects.
+CREATE TABLE suspects (
+    seq INTEGER NOT NULL,
+    node TEXT NOT NULL,
+    PRIMARY KEY (seq, node)
+) WITHOUT ROWID;
+CREATE INDEX suspects_by_node ON suspects (node);

@@ -1,0 +1,68 @@
+"""What a person asks of stored attempts, or of messages as they come."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from finishd.model.message import (
+    DecisionMessage,
+    FinishedMessage,
+    Message,
+    OutcomeMessage,
+    VerdictMessage,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    """A match has one of the values of each field that is given."""
+
+    schedulers: tuple[str, ...] = ()
+    users: tuple[str, ...] = ()
+    states: tuple[str, ...] = ()
+    causes: tuple[str, ...] = ()
+    decisions: tuple[str, ...] = ()
+    failed: bool = False
+    """Leaves out clean completions."""
+
+    # For attempts only.
+    since: datetime | None = None
+    """The earliest end."""
+    suspects: tuple[str, ...] = ()
+
+    # For messages only.
+    kinds: tuple[str, ...] = ()
+    actions: tuple[str, ...] = ()
+    jobs: tuple[str, ...] = ()
+    """Jobs or whole arrays."""
+
+    def matches(self, message: Message) -> bool:
+        """A message that lacks a field which is asked for does not match."""
+        data = message.data
+        state = cause = action = decision = None
+        match message:
+            case FinishedMessage():
+                if self.failed and not message.data.needs_verdict:
+                    return False
+                state = message.data.state
+            case VerdictMessage(data=verdict):
+                state, cause, action = verdict.ending.state, verdict.cause, verdict.action
+            case DecisionMessage():
+                decision = message.data.decision
+            case OutcomeMessage():
+                state, cause = message.data.state, message.data.cause
+        fields = (
+            (self.kinds, message.kind),
+            (self.schedulers, data.scheduler),
+            (self.users, data.user),
+            (self.states, state),
+            (self.causes, cause),
+            (self.actions, action),
+            (self.decisions, decision),
+        )
+        of_a_job = not self.jobs or any(is_within(data.job_id, job) for job in self.jobs)
+        return of_a_job and all(value in asked for asked, value in fields if asked)
+
+
+def is_within(job_id: str, job_or_array: str) -> bool:
+    """A task's id is its array's and then a mark. Decisions and older endings name no array."""
+    return job_id.startswith(job_or_array) and not job_id[len(job_or_array) :][:1].isalnum()

@@ -1,0 +1,72 @@
+"""Bring a store to the current format. It can be killed at any point, and then goes on."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from finishd.model.message import Message, decode
+from finishd.store import attempts
+from finishd.store.database import Store
+from finishd.store.schema import OLD_MESSAGES, has_old_messages, migrations, version_of
+
+OnProgress = Callable[[int, int], None]
+"""Gets how many messages have been moved in this run, and how many there were to move."""
+
+_BATCH = 5000
+_TELL_EVERY_S = 2
+# At 4 KiB a page, a quarter of the file would be the space that no further message fits into.
+_PAGE_BYTES = 16384
+
+
+def upgrade(store: Store, on_progress: OnProgress | None) -> None:
+    db = store.db
+    for pragma in (f"page_size = {_PAGE_BYTES}", "auto_vacuum = INCREMENTAL", "journal_mode = WAL"):
+        db.execute(f"PRAGMA {pragma}")
+    with store.transaction():
+        # Read again under the lock: another process may have migrated meanwhile.
+        scripts = migrations()
+        for script in scripts[version_of(db) :]:
+            for statement in script.split(";\n"):
+                db.execute(statement)
+        db.execute(f"PRAGMA user_version = {len(scripts)}")
+        if not has_old_messages(db):
+            return
+        [total] = db.execute(f"SELECT count(*) FROM {OLD_MESSAGES}").fetchone()
+        done = _move_a_batch(store)
+    tell_at = 0.0
+    while has_old_messages(db):
+        if time.monotonic() >= tell_at:
+            (on_progress or _tell)(done, total)
+            tell_at = time.monotonic() + _TELL_EVERY_S
+        with store.transaction():
+            done += _move_a_batch(store)
+
+
+def _move_a_batch(store: Store) -> int:
+    """Each batch takes the pages that the last one freed, so the file hardly grows."""
+    db = store.db
+    rows = db.execute(
+        f"SELECT seq, body FROM {OLD_MESSAGES} ORDER BY seq LIMIT {_BATCH}"
+    ).fetchall()
+    last_seq = rows[-1][0] if rows else 0
+    db.execute(
+        "INSERT INTO messages SELECT seq, attempt_id || '.' || kind, kind, job_id, routing_key,"
+        f" stored_at, body FROM {OLD_MESSAGES} WHERE seq <= ?",
+        (last_seq,),
+    )
+    db.execute(f"DELETE FROM {OLD_MESSAGES} WHERE seq <= ?", (last_seq,))
+    moved: dict[int, Message] = {}
+    for seq, body in rows:
+        with suppress(msgspec.DecodeError):  # A `Finish` message is kept, and is no attempt.
+            moved[seq] = decode(body)
+    attempts.note(store, moved)
+    if len(rows) < _BATCH:
+        db.execute(f"DROP TABLE {OLD_MESSAGES}")
+    return len(rows)
+
+
+def _tell(done: int, total: int) -> None:
+    print(f"finishd: upgrading the store: {done:,} of {total:,} messages", file=sys.stderr)
