@@ -77,17 +77,17 @@ def test_our_queue_gets_all_endings_and_a_strangers_gets_no_repeat(broker, tmp_p
     assert broker.depth(stranger) == 50
 
 
-def test_a_binding_that_is_removed_under_a_stream_costs_nothing(rabbit, tmp_path):
-    site, total = Site(tmp_path, rabbit), 10_000
-    listen_in(rabbit, site)
-    with site.daemon() as daemon, rabbit.channel() as channel:
+def test_a_binding_that_is_removed_under_a_stream_costs_nothing(broker, tmp_path):
+    site, total = Site(tmp_path, broker), 10_000
+    listen_in(broker, site)
+    with site.daemon() as daemon, broker.channel() as channel:
         connected(daemon)
         writer = threading.Thread(target=append, args=(site.log, range(1, total + 1)))
         writer.start()
-        wait_until(lambda: rabbit.depth(site.finished))
+        wait_until(lambda: broker.depth(site.finished))
         unbind(channel, site.exchange, site.finished)
         writer.join()
-        wait_until(lambda: rabbit.depth(site.finished) == total, 30)
+        wait_until(lambda: broker.depth(site.finished) == total, 30)
 
 
 def test_a_queue_that_is_deleted_while_messages_are_on_their_way_gets_them(rabbit, tmp_path):

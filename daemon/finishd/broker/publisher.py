@@ -22,7 +22,7 @@ from pika.frame import Method
 from pika.spec import Basic
 
 from finishd.broker.link import Link, LinkState
-from finishd.broker.topology import LEGACY_QUEUE, Topology, declare_legacy_queue, spare_key
+from finishd.broker.topology import LEGACY_QUEUE, SPARE, Topology, declare_legacy_queue
 from finishd.config.amqp import AmqpConfig
 
 log = structlog.get_logger()
@@ -174,7 +174,7 @@ class Publisher(Link, Generic[Token]):
         if self.state is LinkState.UP:
             for queue, key in self._topology.bindings(self._kinds_kept):
                 self._channel.queue_bind(queue, self._topology.exchange, key)
-                self._channel.queue_bind(queue, self._topology.exchange, spare_key(key))
+                self._channel.queue_bind(queue, self._topology.exchange, key, SPARE)
             if self._topology.queues:
                 dead = self._topology.queue_name("dead")
                 self._channel.queue_bind(dead, dead, "#")
