@@ -13,15 +13,16 @@ from pathlib import Path
 import pika
 from pygtail import Pygtail
 
-from benchmarks.measure import FINISHD, Figure, run_timed
+from benchmarks.measure import FINISHD, Figure, Usage, run_timed
 from tests.support.commands import running
 from tests.support.labs import wait_until
 from tests.support.rabbit import Broker, private_node
 from tests.support.records import lsf_record
+from tests.support.release import unpack_release
 
 RECORDS = 50_000
 LEGACY_RECORDS = 500
-ROUNDS = 3
+ROUNDS = 5
 STEADY_RATE = 100
 STEADY_EVENTS = 1500
 
@@ -40,18 +41,15 @@ def throughput(scratch: Path, broker: Broker, failing_every: int | None) -> Iter
     ]
     (scratch / "lsb.acct").write_bytes(b"".join(records))
     (scratch / "legacy.acct").write_bytes(b"".join(records[:LEGACY_RECORDS]))
-    ours, theirs, peak_mb = [], [], 0.0
+    release = unpack_release(scratch / "release")
+    ours, released, legacy, peak_mb = [], [], [], 0.0
     for _ in range(ROUNDS):
-        theirs.append(legacy_rate(scratch / "legacy.acct", broker))
-        exchange = broker.new_exchange()
-        command = [*FINISHD, "run", "--once", "--lsf", scratch / "lsb.acct"]
-        usage = run_timed(command, settings(scratch, broker, exchange))
-        wait_until(lambda name=exchange: broker.depth(f"{name}.finished") == RECORDS)
+        legacy.append(legacy_rate(scratch / "legacy.acct", broker))
+        released.append(RECORDS / deliver(scratch, broker, release).wall_s)
+        usage = deliver(scratch, broker, {})
         ours.append(RECORDS / usage.wall_s)
         peak_mb = max(peak_mb, usage.peak_mb)
-        with broker.channel() as channel:
-            channel.queue_delete(f"{exchange}.finished")
-    rate, baseline = statistics.median(ours), statistics.median(theirs)
+    rate, baseline = statistics.median(ours), statistics.median(legacy)
     mix = "one in ten failed, with verdicts and decisions" if failing_every else "all completed"
     yield Figure(
         work=f"{RECORDS:,} lsb.acct records to a confirmed queue, whole process; {mix}",
@@ -63,6 +61,25 @@ def throughput(scratch: Path, broker: Broker, failing_every: int | None) -> Iter
         met=rate >= 40 * baseline,
     )
     yield Figure(work="Its memory", unit="MB", ours=peak_mb, target="200", met=peak_mb <= 200)
+    yield Figure(
+        work="The same",
+        unit="records/s",
+        ours=rate,
+        baseline=statistics.median(released),
+        baseline_name="the release",
+        target="0.9",
+        met=rate >= 0.9 * statistics.median(released),
+    )
+
+
+def deliver(scratch: Path, broker: Broker, env: dict[str, str]) -> Usage:
+    exchange = broker.new_exchange()
+    command = [*FINISHD, "run", "--once", "--lsf", scratch / "lsb.acct"]
+    usage = run_timed(command, settings(scratch, broker, exchange) | env)
+    wait_until(lambda: broker.depth(f"{exchange}.finished") == RECORDS)
+    with broker.channel() as channel:
+        channel.queue_delete(f"{exchange}.finished")
+    return usage
 
 
 def legacy_rate(log: Path, broker: Broker) -> float:

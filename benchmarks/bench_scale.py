@@ -59,6 +59,13 @@ def run(scratch: Path) -> Iterator[Figure]:
         )
         full_mb = database.stat().st_size / 2**20
         run_timed([*FINISHD, *args, "--once"], env | {"FINISHD_RETENTION_DAYS": "0.00001"})
+    yield Figure(
+        work="Disk for an ending",
+        unit="KiB",
+        ours=full_mb * 1024 / EVENTS,
+        target="1.4",
+        met=full_mb * 1024 / EVENTS <= 1.4,
+    )
     pruned_mb = database.stat().st_size / 2**20
     yield Figure(
         work="The store after the retention period",

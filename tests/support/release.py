@@ -1,5 +1,6 @@
 """The released code, taken from this repository's history, to run beside today's."""
 
+import compileall
 import io
 import subprocess
 import tarfile
@@ -19,4 +20,5 @@ def unpack_release(folder: Path) -> dict[str, str]:
         labs.unavailable(f"commit {RELEASE} is not here: use a clone with its whole history")
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as archive:
         archive.extractall(folder, filter="data")
+    compileall.compile_dir(folder, quiet=1)
     return {"PYTHONPATH": f"{folder}/daemon:{folder}/parsers"}

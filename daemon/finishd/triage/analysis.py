@@ -23,7 +23,7 @@ from finishd.triage.timeline.cycles import Division, is_nvrx_chatter
 from finishd.triage.verdict.build import Cycle, build_verdict
 from finishd_parsers.joblog.cycles import cycle_in_name
 
-__all__ = ["Analysis", "SchedulerView", "Cycle", "Limits", "Log", "Scanner", "analyze"]
+__all__ = ["Analysis", "Cycle", "Limits", "Log", "Scanner", "SchedulerView", "analyze"]
 
 _REPEATS_TO_STOP = 3
 _NOT_FAULTS = (Cause.PREEMPTED, Cause.REQUEUED)
