@@ -23,7 +23,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").r
 PLACES = {
     r"/\S*/(jobcomp\.log|lsb\.acct)": r"\1",
     r"/\S*/EventLog": "condor.log",
-    r"/etc/finishd/": "",
+    r"/etc/finishd/\w+\.toml": "finishd.toml",
     r"/var/lib/finishd\b": "state",
 }
 RUNS_ON = ("run", "worker", "restarter", "tail")
@@ -128,6 +128,16 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_the_readme_lists_every_page_as_a_guide_or_as_reference():
+    manual = (ROOT / "README.md").read_text().partition("| How to |")[2]
+    guides, reference = (
+        {ROOT / file for file in re.findall(r"\]\((.*?\.md)\)", table)}
+        for table in manual.split("| Reference |")
+    )
+    assert guides | reference == set(PAGES[1:])
+    assert guides == {page for page in PAGES if page.read_text().startswith("# How to ")}
 
 
 def test_the_list_of_settings_is_current():

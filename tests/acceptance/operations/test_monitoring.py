@@ -101,7 +101,7 @@ def test_trouble_is_named_everywhere_but_is_no_reason_to_restart_the_daemon(tmp_
     served.add("finishd_sacct_behind_seconds")
     alerts, manual = (
         set(re.findall(r"finishd_[a-z_]+", (ROOT / name).read_text()))
-        for name in ("deploy/prometheus/alerts.yml", "docs/operating.md")
+        for name in ("deploy/prometheus/alerts.yml", "docs/monitoring.md")
     )
     assert alerts <= served
     assert manual == served
