@@ -9,7 +9,6 @@ MAX_TEXT_CHARS = 4096
 """Names, paths and reasons are cut to this length."""
 
 TOO_LONG = f"longer than {MAX_RECORD_BYTES // 2**20} MiB"
-BOM = b"\xef\xbb\xbf"
 
 _BLANK_LINES = re.compile(rb"(?:[ \t\r]*+\n)++")
 
@@ -47,7 +46,7 @@ class Parsed(Generic[Record]):
 
     def reject_stray(self, reason: str, end: int) -> None:
         """Like `reject`, for bytes between records: blank ones pass, and a run counts once."""
-        if not self._data[self.consumed : end].replace(BOM, b"").strip():
+        if not self._data[self.consumed : end].decode("utf-8-sig", "replace").strip():
             self.consumed = end
             return
         if self._bad and self._bad[-1][1:] == (self.consumed, reason):

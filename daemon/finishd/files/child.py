@@ -16,6 +16,8 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from finishd_parsers.text import preload
+
 Setup = TypeVar("Setup")
 Request = TypeVar("Request")
 
@@ -41,6 +43,7 @@ def serve(
     os.nice(5)
     # Else /proc/self/cwd would lead past folders that a job's owner may not enter.
     os.chdir("/")
+    preload()
     batches = msgspec.json.Decoder(Batch[request_type])  # type: ignore[valid-type]
     pool = socket.socket(fileno=sys.stdin.fileno())
     with contextlib.suppress(ConnectionError), pool.makefile("rb") as lines:

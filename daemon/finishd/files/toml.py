@@ -7,7 +7,7 @@ from typing import Any
 import tomli  # Compiled, so the rules load several times faster than with tomllib.
 
 from finishd.errors import ConfigError, FinishdError
-from finishd.files.text import decode
+from finishd_parsers.text import decode_file
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def read_toml(path: Path, what: str) -> dict[str, Any]:
 
 
 def parse_toml(raw: bytes, path: Path, error_type: type[FinishdError]) -> dict[str, Any]:
-    text = re.sub(r"\r\n?", "\n", decode(raw))
+    text = re.sub(r"\r\n?", "\n", decode_file(raw))
     try:
         return tomli.loads(text)
     except (ValueError, RecursionError) as error:

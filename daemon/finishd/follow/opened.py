@@ -1,28 +1,19 @@
 """An open log file, plain or compressed, that can be read at any offset."""
 
-import bz2
 import errno
-import gzip
-import lzma
 import os
 import stat
 import time
-import zlib
-from collections.abc import Callable
 from io import BufferedIOBase
-from typing import BinaryIO, Self
+from typing import Self
 
+from finishd.files.unpack import DAMAGE, MAGIC_BYTES, packing_of
 from finishd_parsers.records import MAX_EXPANSION, expands_too_far
 
 Signature = tuple[int, int, int]
 """Inode, size and modification time: a hint that a file has not changed, which a rename keeps."""
 
 _NULS_AT_ONCE = 2**24
-_DECOMPRESSORS: dict[bytes, Callable[[BinaryIO], BufferedIOBase]] = {
-    b"\x1f\x8b\x08": lambda raw: gzip.GzipFile(fileobj=raw),
-    **{b"BZh%d" % level: bz2.BZ2File for level in range(1, 10)},
-    b"\xfd7zXZ": lzma.LZMAFile,
-}
 
 
 def signature(status: os.stat_result) -> Signature:
@@ -48,13 +39,12 @@ class OpenLog:
         try:
             if not stat.S_ISREG(self.status().st_mode):
                 raise OSError(0, "not a regular file")
-            magic = os.pread(self._descriptor, 6, 0)
+            magic = os.pread(self._descriptor, MAGIC_BYTES, 0)
         except OSError:
             os.close(self._descriptor)
             raise
-        for prefix, decompress in _DECOMPRESSORS.items():
-            if magic.startswith(prefix):
-                self._stream = decompress(open(self._descriptor, "rb", closefd=False))  # noqa: SIM115
+        if packing := packing_of(magic):
+            self._stream = packing.open(open(self._descriptor, "rb", closefd=False))  # noqa: SIM115
 
     @property
     def compressed(self) -> bool:
@@ -112,7 +102,7 @@ class OpenLog:
             return b""
         try:
             return self._stream.read1(2**18)
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except DAMAGE as error:
             if getattr(error, "errno", None):
                 raise  # The disk or the file server failed, and the file may be sound.
             self.damage = str(error)

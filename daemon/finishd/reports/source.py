@@ -1,13 +1,13 @@
-"""A file, a gzip file or standard input, as blocks of whole UTF-8 lines."""
+"""A file, a packed file or standard input, as blocks of whole UTF-8 lines."""
 
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
 from finishd.errors import InputError
-from finishd.files.text import decode
 from finishd.reports.remarks import Progress, no_progress
 from finishd.schedulers.offline import open_log
+from finishd_parsers.text import decode
 
 BLOCK_BYTES = 4 * 2**20
 
@@ -15,9 +15,7 @@ _LONGEST_LINE = 4 * 2**20
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip file or a workbook",
     b"\xd0\xcf\x11\xe0": "a workbook",
-    b"\xfd7zXZ": "packed with xz",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
-    b"BZh9": "packed with bzip2",
 }
 
 
@@ -53,7 +51,8 @@ def read_blocks(path: Path, progress: Progress = no_progress) -> Iterator[bytes]
 
 def _chunks(path: Path, progress: Progress) -> Iterator[bytes]:
     with open_log(str(path)) as log:
-        size = path.stat().st_size if path.is_file() and path.suffix != ".gz" else None
+        packed = path.suffix in (".gz", ".bz2", ".xz")
+        size = path.stat().st_size if path.is_file() and not packed else None
         parts: list[bytes] = []
         done = due = 0
         for part in log.chunks:
@@ -69,4 +68,4 @@ def _chunks(path: Path, progress: Progress) -> Iterator[bytes]:
 def _tidy(block: bytes, line_end: bytes) -> bytes:
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n").replace(line_end, b"\n")
-    return decode(block).encode()
+    return block if block.isascii() else decode(block).encode()

@@ -1,12 +1,9 @@
 """File names in, endings out: for the commands that read logs once and keep no state."""
 
-import codecs
-import gzip
 import io
 import os
 import re
 import stat
-import zlib
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,26 +16,32 @@ from typing import TypeVar
 import msgspec
 
 from finishd.errors import InputError
+from finishd.files.unpack import (
+    MAGIC_BYTES,
+    DamagedError,
+    ExpandsTooFarError,
+    Packing,
+    Unpacker,
+    packing_of,
+)
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
 from finishd.schedulers.condor.authors import as_jobs_of, ordinary_author
 from finishd.schedulers.condor.reader import CondorReader
 from finishd.schedulers.namesakes import Traits, set_apart, traits_of
 from finishd.schedulers.readers import detect_scheduler, make_reader
-from finishd_parsers.framing import BOM
 from finishd_parsers.records import (
     HOLE,
     MAX_EXPANSION,
     MAX_RECORD_BYTES,
     Malformed,
-    expands_too_far,
 )
+from finishd_parsers.text import narrowed
 from finishd_parsers.times import from_epoch
 
 MAX_REMEMBERED = 200_000
 """How many attempts are known again, and how many unfinished jobs are kept track of."""
 
 _CHUNK_BYTES = 2**18
-_UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 _HOLE = re.compile(re.escape(HOLE) + b"+")
 
 Value = TypeVar("Value")
@@ -65,7 +68,7 @@ def read_endings(
 ) -> Iterator[Ending]:
     """The endings in these logs of any scheduler, in order and once an attempt.
 
-    A name may be `-` or a gzip file. Give rotated files oldest first: what one says of a job is
+    A name may be `-` or a packed file. Give rotated files oldest first: what one says of a job is
     used in the next. A file that cannot be read raises InputError, unless `on_unreadable` takes it.
     `for_triage` says that jobs' output will be opened, which root does with their users' rights.
     """
@@ -162,7 +165,7 @@ def _detect(name: str, chunks: Iterator[bytes]) -> tuple[Scheduler | None, bytes
             return scheduler, head
         if len(head) > 2 * MAX_RECORD_BYTES:
             break
-    if not head.removeprefix(BOM).strip():
+    if not head.decode("utf-8-sig", "replace").strip():
         return None, b""
     raise InputError(
         f"{name} is not an LSF lsb.acct, a Slurm jobcomp file or an HTCondor event log "
@@ -172,7 +175,7 @@ def _detect(name: str, chunks: Iterator[bytes]) -> tuple[Scheduler | None, bytes
 
 @contextmanager
 def open_log(name: str) -> Iterator[LogBytes]:
-    """A file's bytes, unpacked and in UTF-8. Opening it and reading it raise InputError."""
+    """A file's bytes, unpacked and narrowed. Opening it and reading it raise InputError."""
     with ExitStack() as stack:
         try:
             file = stack.enter_context(_open(name))
@@ -192,48 +195,22 @@ def _open(name: str) -> io.BufferedReader:
 def _chunks(name: str, file: io.BufferedReader) -> Iterator[bytes]:
     try:
         # read1, so that the lines of `tail -f` come through as they are written.
-        chunks: Iterator[bytes] = iter(lambda: file.read1(_CHUNK_BYTES), b"")
-        if file.peek(1).startswith(b"\x1f"):
-            chunks = _unpacked(name, file)
-        first = next(chunks, b"")
-        chunks = chain([first], chunks)
-        if first.startswith(_UTF_16_MARKS):  # As PowerShell saves it.
-            chunks = (text.encode() for text in codecs.iterdecode(chunks, "utf-16", "replace"))
-        yield from chunks
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{name} is a damaged gzip file: {error}") from None
+        first = file.read(MAGIC_BYTES) + file.read1(_CHUNK_BYTES)
+        chunks: Iterator[bytes] = chain([first], iter(lambda: file.read1(_CHUNK_BYTES), b""))
+        if packing := packing_of(first):
+            chunks = _unpacked(name, packing, chunks)
+        yield from narrowed(chunks)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
 
 
-class _Counting:
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._file = file
-        self.count = 0
-
-    def read(self, size: int, /) -> bytes:
-        data = self._file.read(size)
-        self.count += len(data)
-        return data
-
-    def seek(self, offset: int, /) -> int:
-        return self._file.seek(offset)
-
-
-def _unpacked(name: str, file: io.BufferedReader) -> Iterator[bytes]:
-    """What looks like a bomb is held back, so that no time goes into parsing it."""
-    packed, unpacked_bytes = _Counting(file), 0
-    held: list[bytes] = []
-    with gzip.GzipFile(fileobj=packed, mode="rb") as unpacked:
-        while chunk := unpacked.read1(_CHUNK_BYTES):
-            unpacked_bytes += len(chunk)
-            if expands_too_far(packed.count, unpacked_bytes):
-                raise InputError(
-                    f"{name} unpacks to more than {MAX_EXPANSION} times its size; "
-                    "if it really is a log, unpack it with gunzip first"
-                )
-            held.append(chunk)
-            if not expands_too_far(packed.count, unpacked_bytes, free_bytes=0):
-                yield from held
-                held.clear()
-    yield from held
+def _unpacked(name: str, packing: Packing, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from Unpacker(packing, chunks).warily()
+    except DamagedError as error:
+        raise InputError(f"{name} is a damaged {packing.name} file: {error}") from None
+    except ExpandsTooFarError:
+        raise InputError(
+            f"{name} unpacks to more than {MAX_EXPANSION} times its size; "
+            f"if it really is a log, unpack it with {packing.command} first"
+        ) from None

@@ -9,7 +9,8 @@ from finishd_parsers.condor.attributes import event_from_attributes, json_attrib
 from finishd_parsers.condor.event import Code, Event
 from finishd_parsers.condor.text import BODY_READERS
 from finishd_parsers.framing import TOO_LONG, Parsed
-from finishd_parsers.records import MAX_RECORD_BYTES, decode
+from finishd_parsers.records import MAX_RECORD_BYTES
+from finishd_parsers.text import decode
 
 _HEADER_TEXT = (
     rb"([0-9]{3}) \((-?[0-9]{1,10})\.(-?[0-9]{1,10})\.-?[0-9]{1,10}\) "

@@ -8,7 +8,8 @@ import re
 
 from finishd_parsers.framing import TOO_LONG, Parsed
 from finishd_parsers.lsf.finish import JobFinish, parse_finish
-from finishd_parsers.records import MAX_RECORD_BYTES, decode
+from finishd_parsers.records import MAX_RECORD_BYTES
+from finishd_parsers.text import decode
 
 _FINISH = b'"JOB_FINISH" '
 _START = re.compile(rb'"[A-Z][A-Z0-9_]{2,40}" +"[0-9.]{1,12}" +[0-9]')

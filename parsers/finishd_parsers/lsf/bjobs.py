@@ -5,7 +5,7 @@ from datetime import datetime, tzinfo
 
 import msgspec
 
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 from finishd_parsers.times import parse_time, parse_yearless
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")

@@ -9,7 +9,8 @@ import re
 import msgspec
 
 from finishd_parsers.framing import TOO_LONG, Parsed
-from finishd_parsers.records import MAX_RECORD_BYTES, decode
+from finishd_parsers.records import MAX_RECORD_BYTES
+from finishd_parsers.text import decode
 
 CUT_BYTES = 1023
 """Before 24.05.2 a longer record loses the rest, newline included."""

@@ -6,7 +6,7 @@ follows each field, and a user cannot put into a job a marker that is drawn anew
 
 from collections.abc import Iterator, Sequence
 
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 _UNSET = frozenset({"(null)", "N/A", "n/a"})
 

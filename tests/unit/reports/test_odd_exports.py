@@ -155,3 +155,9 @@ def test_a_token_in_a_jobs_name_is_masked_in_every_form(form):
     write("gpus.csv", samples(("10:00", "n01", 0, 1), ("10:30", "n01", 0, 1)))
     said = report("gpu-waste", "--input", "jobs.txt", "--gpu-log", "gpus.csv", *form).stdout
     assert "tune [masked]" in said
+
+
+def test_an_export_may_mix_the_encodings_of_its_rows():
+    text = export(job(1, JobName="données"), job(2, JobName="Größe"), job(3, JobName="模型"))
+    mixed = text.encode().replace("Größe".encode(), "Größe".encode("latin-1"))
+    assert names(mixed) == ["données", "Größe", "模型"]

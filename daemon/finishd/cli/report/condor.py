@@ -17,8 +17,7 @@ from finishd.cli.show.text import printable
 from finishd.errors import InputError
 from finishd.reports.condor import JobCheck, Result, check_log
 from finishd.reports.remarks import Remarks
-from finishd_parsers.framing import BOM
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 
 class _Findings(msgspec.Struct):
@@ -97,7 +96,9 @@ def condor(
 def _names_from_stdin() -> Sequence[str]:
     if sys.stdin.isatty():
         raise click.UsageError("name the logs, or pipe their names in: ls *.log | finishd ...")
-    lines = sys.stdin.buffer.read().removeprefix(BOM).splitlines()
+    # These name files, so every byte is kept as it is.
+    listing = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+    lines = listing.encode(errors="surrogateescape").splitlines()
     return [os.fsdecode(line) for line in lines if line.strip()]
 
 

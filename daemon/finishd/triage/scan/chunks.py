@@ -1,20 +1,17 @@
 """A job's log as bounded chunks of clean text, whatever its encoding and line lengths."""
 
-import codecs
 import functools
-import itertools
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 
+from finishd_parsers.text import decode, narrowed
+
 BLOCK_BYTES = 1024**2
-GZIP_MAGIC = b"\x1f\x8b"
 
 _WINDOW = 1000
 _ESCAPES = re.compile(
     rb"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[()]B)"
 )
-_LATIN_1 = {0xDC00 + byte: byte for byte in range(0x80, 0x100)}
 
 
 class Chunk:
@@ -30,8 +27,10 @@ class Chunk:
             raw = raw.translate(None, b"\0")
         if b"\x1b" in raw:
             raw = _ESCAPES.sub(b"", raw)
-        self._text = None if raw.isascii() else _decode(raw)
-        self._lines = raw if self._text is None else self._text.encode("ascii", "replace")
+        self._characters = None if raw.isascii() else _characters(raw)
+        self._lines = (
+            raw if self._characters is None else self._characters.encode("ascii", "replace")
+        )
         self._counted = (0, first_line)
         self.data = self._lines.replace(b"\r", b"\n") if b"\r" in raw else self._lines
 
@@ -42,10 +41,9 @@ class Chunk:
         return self.data.rfind(b"\n", low, position) + 1 or low, high if end < 0 else end
 
     def text(self, start: int, end: int) -> str:
-        """UTF-8, with any other byte read as Latin-1."""
-        if self._text is None:
+        if self._characters is None:
             return self.data[start:end].decode()
-        return self._text[start:end].translate(_LATIN_1)
+        return decode(self._characters[start:end].encode(errors="surrogateescape"))
 
     def line_at(self, position: int) -> int:
         """The line number. Quickest near the position that was last asked for."""
@@ -58,9 +56,10 @@ class Chunk:
         return line
 
 
-def _decode(raw: bytes) -> str:
+def _characters(raw: bytes) -> str:
+    """Only for counting and cutting: few lines of a log are ever worth decoding."""
     # A log that was copied out of a web page has no-break spaces.
-    return raw.decode(errors="surrogateescape").replace("\xa0", " ")
+    return raw.decode("utf-8-sig", "surrogateescape").replace("\xa0", " ")
 
 
 def count_lines(data: bytes) -> int:
@@ -72,7 +71,7 @@ def chunks(blocks: Iterable[bytes], first_line: int = 1) -> Iterator[Chunk]:
     """Regroup `blocks` at line ends. A line longer than a block is cut into overlapping parts."""
     _keep_freed_blocks()
     rest, line = b"", first_line
-    for block in _as_utf_8(iter(blocks)):
+    for block in narrowed(iter(blocks)):
         cut = block.rfind(b"\n") + 1
         if not cut and len(rest) + len(block) <= BLOCK_BYTES:
             rest += block
@@ -92,26 +91,3 @@ def _keep_freed_blocks() -> None:
     # Once glibc has freed something this large, it stops handing each block back to the kernel
     # and faulting in the next, which takes a fifth of the time for a long log.
     bytes(8 * BLOCK_BYTES)
-
-
-def inflate(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """The members of a gzip file, a block at a time. Raises zlib.error where it is damaged."""
-    member = None
-    for pending in blocks:
-        while pending := pending if member else pending.lstrip(b"\0"):
-            member = member or zlib.decompressobj(wbits=31)
-            yield member.decompress(pending, BLOCK_BYTES)
-            pending = member.unused_data if member.eof else member.unconsumed_tail
-            member = None if member.eof else member
-    if member:
-        yield member.flush()
-        if not member.eof:
-            raise zlib.error("it ends too early")
-
-
-def _as_utf_8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    first = next(blocks, b"")
-    if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        texts = codecs.iterdecode(itertools.chain([first], blocks), "utf-16", "replace")
-        return (text.encode() for text in texts)
-    return itertools.chain([first.removeprefix(codecs.BOM_UTF8)], blocks)

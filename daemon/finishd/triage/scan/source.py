@@ -3,7 +3,6 @@
 import itertools
 import os
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -11,14 +10,13 @@ from typing import BinaryIO
 import msgspec
 
 from finishd.errors import InputError
-from finishd.triage.scan.chunks import BLOCK_BYTES, GZIP_MAGIC, Chunk, chunks, count_lines, inflate
-from finishd_parsers.records import MAX_EXPANSION, expands_too_far
+from finishd.files.unpack import DamagedError, ExpandsTooFarError, Packing, Unpacker, packing_of
+from finishd.triage.scan.chunks import BLOCK_BYTES, Chunk, chunks, count_lines
+from finishd_parsers.records import MAX_EXPANSION
 
 # A job that repeats one short line does shrink a thousandfold, so more is allowed than elsewhere.
-_FREE_INFLATED_BYTES = 1024**3
+_FREE_UNPACKED_BYTES = 1024**3
 _OTHER_ARCHIVES = {
-    b"\xfd7zXZ\0": "xzcat",
-    b"BZh91AY": "bzcat",
     b"\x28\xb5\x2f\xfd": "zstdcat",
     b"PK\x03\x04": "unzip -p",
 }
@@ -26,7 +24,7 @@ _OTHER_ARCHIVES = {
 
 @dataclass(frozen=True)
 class Log:
-    """An open file, plain or gzip. A range applies only to a plain one that can seek."""
+    """An open file, plain or packed. A range applies only to a plain one that can seek."""
 
     file: BinaryIO
     name: str | None = None
@@ -71,8 +69,9 @@ class Source:
             head = file.read(8)
             self._refuse_archives(head)
             whole_file = itertools.chain([head + file.read(4096)], self._blocks(None))
-            if head.startswith(GZIP_MAGIC):
-                yield from chunks(self._limited(self._inflated(whole_file), self._max_bytes))
+            if packing := packing_of(head):
+                unpacked = self._unpacked(packing, self._limited(whole_file, None))
+                yield from chunks(self._limited(unpacked, self._max_bytes))
             elif file.seekable():
                 first_line, size = self._seek()
                 yield from chunks(self._limited(self._blocks(size), None), first_line)
@@ -85,7 +84,8 @@ class Source:
         for magic, command in _OTHER_ARCHIVES.items():
             if head.startswith(magic):
                 raise InputError(
-                    f"{self._name}: only gzip is unpacked; pipe it through `{command}` and read -"
+                    f"{self._name}: only gzip, bzip2 and xz are unpacked; "
+                    f"pipe it through `{command}` and read -"
                 )
 
     def _seek(self) -> tuple[int, int]:
@@ -117,29 +117,27 @@ class Source:
                 self._on_read(len(block))
             yield block
 
-    def _inflated(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        packed_bytes = unpacked_bytes = 0
-
-        def counted() -> Iterator[bytes]:
-            nonlocal packed_bytes
-            for block in blocks:
-                packed_bytes += len(block)
-                yield block
-
+    def _unpacked(self, packing: Packing, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        unpacker = Unpacker(packing, blocks, _FREE_UNPACKED_BYTES)
+        block = bytearray()
         try:
-            for block in inflate(counted()):
-                unpacked_bytes += len(block)
-                if expands_too_far(packed_bytes, unpacked_bytes, _FREE_INFLATED_BYTES):
-                    self.whole = False
-                    self.notes.append(
-                        f"{self._name} unpacks to over {MAX_EXPANSION} times its size"
-                    )
-                    return
-                yield block
-        except zlib.error as error:
-            if not unpacked_bytes:
-                raise InputError(f"{self._name}: the gzip file is damaged: {error}") from None
+            for piece in unpacker:
+                block += piece
+                if len(block) >= BLOCK_BYTES:
+                    yield bytes(block)
+                    block.clear()
+        except ExpandsTooFarError:
+            self.whole = False
+            self.notes.append(f"{self._name} unpacks to over {MAX_EXPANSION} times its size")
+        except DamagedError as error:
+            if self.timed_out:
+                return
+            if not unpacker.unpacked_bytes:
+                problem = f"the {packing.name} file is damaged: {error}"
+                raise InputError(f"{self._name}: {problem}") from None
             self.notes.append(f"{self._name} is damaged or cut short, and was read up to there")
+        if not self.timed_out:
+            yield bytes(block)
 
     def _limited(self, blocks: Iterator[bytes], max_bytes: int | None) -> Iterator[bytes]:
         size = 0
