@@ -36,13 +36,6 @@ MAX_MESSAGE_BYTES = 15 * 2**20
 """RabbitMQ 4 closes the channel on 16 MiB, so such a message would block all others for good."""
 
 
-def refusal_problem(routing_key: str) -> str:
-    return (
-        f"the broker refuses messages such as {routing_key}, so they wait; "
-        "find the full queue with `rabbitmqctl list_queues`, and consume it or raise its limit"
-    )
-
-
 class Outgoing(NamedTuple, Generic[Token]):
     """A message to publish. `token` is the caller's, and comes back with the broker's answer."""
 
@@ -57,7 +50,7 @@ class Outgoing(NamedTuple, Generic[Token]):
 
 
 class Publisher(Link, Generic[Token]):
-    """Call `start`, then `publish` and `settled` from one thread. The caller bounds the window.
+    """Call `start`, then `publish` and `settled` from one thread. A `Window` does both.
 
     All I/O runs on the link's thread, which does nothing else, so heartbeats are never late.
     `wake` is set whenever `settled` or `unchecked` has something new.

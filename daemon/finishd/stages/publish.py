@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 import structlog
 
 from finishd.backoff import Backoff
-from finishd.broker.publisher import MAX_MESSAGE_BYTES, Outgoing, Publisher, refusal_problem
+from finishd.broker.publisher import Outgoing
 from finishd.broker.topology import Topology
+from finishd.broker.window import Window, log_refusal, refusal_problem
 from finishd.config.settings import Config
 from finishd.model.health import Health
 from finishd.stages.stage import Stage
@@ -70,35 +71,24 @@ class BrokerStage(_PublishStage):
 
     def __init__(self, store: Store, config: Config) -> None:
         super().__init__(store)
-        self._window = config.amqp.window
-        self._in_flight: set[int] = set()
-        self._answered: list[tuple[Work, bool]] = []
+        self._window: Window[Work] = Window(config.amqp, topology_of(config), self.wake)
         self._problem: str | None = None
         self._last_seq = 0
         self._retry_at = 0.0
-        self.link: Publisher[Work] = Publisher(config.amqp, topology_of(config), self.wake)
-        self.link.start()
 
     def step(self) -> float:
         # The window is refilled before the commit, so that the broker works while the disk does.
-        self._answered += self.link.settled()
+        self._window.collect_answers()
         self._fill_window()
         self._record_answers()
         self._look_for_refused()
         return 1
 
     def health(self) -> Health:
-        return Health(problem=self._problem, brokers=(self.link.health(),))
+        return Health(problem=self._problem, brokers=(self._window.link.health(),))
 
     def close(self) -> None:
-        """Wait briefly for the confirms under way: each one saves a repeat."""
-        deadline = time.monotonic() + 2
-        while self.link.state == "up" and len(self._answered) < len(self._in_flight):
-            if time.monotonic() > deadline:
-                break
-            time.sleep(0.01)
-            self._answered += self.link.settled()
-        self.link.close()
+        self._window.close()
         self._record_answers()
 
     def _look_for_refused(self) -> None:
@@ -107,52 +97,33 @@ class BrokerStage(_PublishStage):
         self._problem = refusal_problem(refused[0].routing_key) if refused else None
 
     def _fill_window(self) -> None:
-        confirmed = len(self._answered) + self.link.unchecked
-        room = self._window - len(self._in_flight) + confirmed
-        if room <= 0 or confirmed > self._window:
+        if (room := self._window.room) <= 0:
             return
         batch: list[Work] = []
         if time.monotonic() >= self._retry_at:
             retries = work.due(self._store, Queue.PUBLISH, time.time(), room)
-            batch = [item for item in retries if item.seq not in self._in_flight]
+            batch = [item for item in retries if item not in self._window]
             self._retry_at = 0 if retries else time.monotonic() + 1
         if fresh := work.fresh(self._store, Queue.PUBLISH, self._last_seq, room - len(batch)):
             self._last_seq = fresh[-1].seq
             batch += fresh
-        self._in_flight.update(item.seq for item in batch)
-        self._answered += [(item, False) for item in batch if _too_large(item)]
-        self.link.publish(
-            Outgoing(item, item.id, item.routing_key, item.body)
-            for item in batch
-            if not _too_large(item)
-        )
+        self._window.send(Outgoing(item, item.id, item.routing_key, item.body) for item in batch)
 
     def _record_answers(self) -> None:
-        if not self._answered:
+        if not (answers := self._window.answers):
             return
-        done = [item for item, held in self._answered if held]
-        refused = [item for item, held in self._answered if not held and not _too_large(item)]
         with self._store.transaction():
-            for item, _ in self._answered:
-                if _too_large(item):
-                    reason = f"a message of {len(item.body)} bytes is too large for the broker"
-                    log.error("message_too_large", message_id=item.id, reason=reason)
-                    set_aside.add(self._store, "malformed", item.routing_key, 0, reason, item.body)
-                    done.append(item)
+            for message in answers.too_large:
+                self._set_aside(message.token)
+            done = [message.token for message in answers.held + answers.too_large]
             work.finish(self._store, Queue.PUBLISH, done)
-            if refused:
+            if refused := [message.token for message in answers.refused]:
                 delay_s = _BACKOFF.pause_s(refused[0].tries + 1)
                 work.put_off(self._store, Queue.PUBLISH, refused, time.time() + delay_s)
-                log.warning(
-                    "messages_refused",
-                    reason="no queue is bound, or the queue is full",
-                    count=len(refused),
-                    routing_key=refused[0].routing_key,
-                    retry_in_s=delay_s,
-                )
-        self._in_flight.difference_update(item.seq for item, _ in self._answered)
-        self._answered = []
+                log_refusal(len(refused), refused[0].routing_key, delay_s)
+        self._window.clear_answers()
 
-
-def _too_large(item: Work) -> bool:
-    return len(item.body) > MAX_MESSAGE_BYTES
+    def _set_aside(self, item: Work) -> None:
+        reason = f"a message of {len(item.body)} bytes is too large for the broker"
+        log.error("message_too_large", message_id=item.id, reason=reason)
+        set_aside.add(self._store, "malformed", item.routing_key, 0, reason, item.body)
