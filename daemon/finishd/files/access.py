@@ -1,15 +1,15 @@
 """Open a path that a user chose, with no more rights than that user has."""
 
 import errno
-import functools
 import os
 import pwd
 import stat
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
+
+from cachetools.func import ttl_cache
 
 from finishd.files.kernel import file_ids, without_capabilities
 
@@ -33,12 +33,10 @@ def find_account(owner: str | int | None) -> Account:
     return account if account and account.uid else NOBODY
 
 
+@ttl_cache(maxsize=4096, ttl=_ACCOUNT_LIFE_S)
 def known_account(owner: str | int | None) -> Account | None:
-    return None if owner is None else _account(owner, int(time.monotonic() / _ACCOUNT_LIFE_S))
-
-
-@functools.lru_cache(maxsize=4096)
-def _account(owner: str | int, _period: int) -> Account | None:
+    if owner is None:
+        return None
     try:
         entry = pwd.getpwuid(owner) if isinstance(owner, int) else pwd.getpwnam(owner)
     except (KeyError, ValueError, OverflowError):

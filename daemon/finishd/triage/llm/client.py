@@ -1,13 +1,16 @@
 """The model behind its limits: a cache, shared calls, a few at once and so many an hour."""
 
+import math
 import re
 import threading
 import time
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+from cachetools import TLRUCache
 
 from finishd.config.llm import LlmConfig
 from finishd.model.verdict import Evidence
@@ -27,9 +30,10 @@ _WORD = re.compile(r"\b[^\W\d]{2,}\b")
 
 @dataclass
 class _Question:
+    key: str
     lines: list[Evidence]
     asked_at: float
-    expires_at: float = float("inf")
+    life_s: float = math.inf
     result: Future[Judgement] = field(default_factory=Future)
 
 
@@ -52,7 +56,9 @@ class Model:
         self.counts = Counter(llm_calls=0, llm_failures=0, llm_timeouts=0, llm_cache_hits=0)
         self._clock = clock
         self._lock = threading.Lock()
-        self._questions: OrderedDict[str, _Question] = OrderedDict()
+        self._questions: TLRUCache[str, _Question] = TLRUCache(
+            _CACHE_SIZE, ttu=lambda _, question, now: now + question.life_s, timer=clock
+        )
         self._waiting: deque[_Question] = deque()
         self._callers = 0
         self._call_times: deque[float] = deque()
@@ -110,15 +116,11 @@ class Model:
     def _question(self, key: str, excerpt: Sequence[Evidence]) -> tuple[_Question, bool]:
         """The open or cached question for `key`, else a new one; and whether it is new."""
         with self._lock:
-            question = self._questions.get(key)
-            if question and question.expires_at > self._clock():
-                self._questions.move_to_end(key)
+            if question := self._questions.get(key):
                 self.counts["llm_cache_hits"] += 1
                 return question, False
             lines = prompt.lines_to_send(excerpt, self.config.max_excerpt_chars)
-            question = self._questions[key] = _Question(lines, self._clock())
-            if len(self._questions) > _CACHE_SIZE:
-                self._questions.popitem(last=False)
+            question = self._questions[key] = _Question(key, lines, self._clock())
             self._waiting.append(question)
             if self._callers < self.config.concurrency:
                 # A daemon thread, so that a hung model cannot delay the process's exit.
@@ -133,14 +135,17 @@ class Model:
             except Exception as error:  # noqa: BLE001
                 # Only the type: the text of a client's error may hold the key or the excerpt.
                 judgement = Failure(f"the request failed ({type(error).__name__})")
-            life_s = _ANSWER_LIFE_S
+            life_s: float = _ANSWER_LIFE_S
             if isinstance(judgement, Failure):
                 life_s = _FAILURE_LIFE_S
                 self._on_failure(judgement.reason)
                 with self._lock:
                     self.counts.update(llm_failures=1, llm_timeouts=int(judgement.timed_out))
-            question.lines = []
-            question.expires_at = self._clock() + life_s
+            with self._lock:
+                question.lines, question.life_s = [], life_s
+                # Storing it again starts its life. After a reload it is no longer wanted.
+                if self._questions.get(question.key) is question:
+                    self._questions[question.key] = question
             question.result.set_result(judgement)
 
     def _next_question(self) -> _Question | None:
