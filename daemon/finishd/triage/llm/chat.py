@@ -19,7 +19,7 @@ from finishd.triage.llm.endpoint import Endpoint
 from finishd.triage.llm.prompt import RESPONSE_FORMAT
 
 _RETRIES = 2
-_BACKOFF = Backoff(first_s=0.5, longest_s=2)
+_FIRST_PAUSE_S = 0.5
 _LARGEST_REPLY_BYTES = 2**20
 _HEADERS = {"host", "accept", "content-type", "content-length", "user-agent"}
 _LENGTH_OPTIONS = ("max_tokens", "max_completion_tokens")
@@ -79,7 +79,7 @@ class Chat:
         retries = 0
         async with self._client() as client:
             while self._may_call():
-                pause_s = _BACKOFF.pause_s(retries + 1)
+                pause_s = Backoff(_FIRST_PAUSE_S, self._timeout_s).pause_s(retries + 1)
                 try:
                     reply = await self._request(client, messages, options)
                 except openai.APIStatusError as error:

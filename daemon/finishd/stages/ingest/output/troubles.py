@@ -1,10 +1,12 @@
 """The output files that cannot be read or placed. Each is told once, and costs only its owner."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable
 
 import structlog
 
+from finishd.backoff import Backoff
 from finishd.files.names import path_text
 from finishd.model.ending import Ending
 from finishd.stages.ingest.problems import Problems
@@ -21,13 +23,13 @@ class Troubles:
         self._quiet = Quiet()
         self.problems = Problems(self._quiet, "output_unreadable")
         self._misdated: set[str] = set()
-        self._rests_s: dict[str, float] = {}
+        self._failures: Counter[str] = Counter()
         self._rests_until: dict[str, float] = {}
 
     def note_read(self, path: str, problem: str | None, uid: int | None = None) -> None:
         self.problems.note(path, problem and f"cannot read {path}: {problem}", uid)
         if problem is None:
-            self._rests_s.pop(path, None)
+            self._failures.pop(path, None)
 
     def note_time(self, path: str, uid: int) -> None:
         if path not in self._misdated and self._quiet.allows("output_misdated", uid):
@@ -49,8 +51,9 @@ class Troubles:
 
     def rest(self, path: str, first_rest_s: float) -> None:
         """After a read that hung or crashed, leave the file alone for longer each time."""
-        rest_s = min(2 * self._rests_s.get(path, first_rest_s), _LONGEST_REST_S)
-        self._rests_s[path], self._rests_until[path] = rest_s, time.monotonic() + rest_s
+        self._failures[path] += 1
+        rest_s = Backoff(2 * first_rest_s, _LONGEST_REST_S).pause_s(self._failures[path])
+        self._rests_until[path] = time.monotonic() + rest_s
 
     def resting(self, path: str) -> bool:
         return path in self._rests_until
