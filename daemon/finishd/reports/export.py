@@ -9,11 +9,11 @@ import polars as pl
 
 from finishd.errors import InputError
 from finishd.reports import attempts
+from finishd.reports.blocks import read_blocks, source_name
 from finishd.reports.cells import numbered_lines, split_block
 from finishd.reports.jobs import COMMAND, SCHEMA, job_values
 from finishd.reports.memory import step_sizes, with_peaks
 from finishd.reports.remarks import Progress, Remarks, counted, no_progress
-from finishd.reports.source import read_blocks, source_name
 from finishd_parsers.slurm import sacct
 
 _STAND_INS = {"JobID": "JobIDRaw", "Elapsed": "ElapsedRaw", "AllocCPUS": "NCPUS"}

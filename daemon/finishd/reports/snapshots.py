@@ -11,9 +11,9 @@ from pathlib import Path
 import polars as pl
 
 from finishd.errors import InputError
+from finishd.reports.blocks import read_blocks, source_name
 from finishd.reports.cells import FIRST_EPOCH_S, TEXT, Cells, numbered_lines, split_block
 from finishd.reports.remarks import Progress, Remarks, no_progress
-from finishd.reports.source import read_blocks, source_name
 
 COMMAND = (
     "nvidia-smi --loop=30 --format=csv --query-gpu="

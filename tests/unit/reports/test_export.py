@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finishd.errors import InputError
-from finishd.reports import source
+from finishd.reports import blocks as blocks
 from finishd.reports.export import read_export
 from finishd.reports.remarks import Remarks
 from finishd_parsers.slurm import sacct
@@ -105,7 +105,7 @@ def test_a_name_in_latin_1_is_kept():
 
 
 def test_a_name_with_a_newline_survives_the_end_of_a_block(monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
     name = "a\n" * 30 + "b" * 300
     jobs, remarks = read(export(*(job(number, JobName=name) for number in range(1300)), "broken"))
     assert jobs["job_name"].to_list() == [name] * 1300

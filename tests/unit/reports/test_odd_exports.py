@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from finishd import reports
-from finishd.reports import source
+from finishd.reports import blocks as blocks
 from tests.support.exports import at, export, job, report, report_json, samples, write
 
 INPUTS = Path(__file__).with_name("inputs")
@@ -142,7 +142,7 @@ def test_a_name_that_windows_saved_is_kept():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1", "cp1252"])
 @pytest.mark.parametrize("before", [0, 5000])
 def test_odd_letters_are_read_in_a_short_file_and_late_in_a_long_one(monkeypatch, encoding, before):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 1)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1)
     odd = ["Müller", "é", "ÀÉÎ ½", "\x1b[0mñ"]
     for name in odd if not before else odd[:1]:
         text = export(*map(job, range(before)), job(before, JobName=name))

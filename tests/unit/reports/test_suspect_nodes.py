@@ -3,8 +3,8 @@ import math
 import pytest
 
 from finishd.model.verdict import Cause
-from finishd.reports.failures.history import History
 from finishd.reports.failures.nodes import _chance, suspect_nodes
+from finishd.reports.failures.period import History
 from finishd.reports.remarks import Remarks
 from tests.support.demo_cluster import BAD_NODES, attempt, month
 

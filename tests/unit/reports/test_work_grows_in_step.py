@@ -5,8 +5,8 @@ from click.testing import CliRunner
 from finishd.cli.jobs import jobs
 from finishd.model.decision import DecisionKind
 from finishd.model.verdict import Cause
-from finishd.reports.failures.history import History
 from finishd.reports.failures.nodes import suspect_nodes
+from finishd.reports.failures.period import History
 from finishd.reports.remarks import Remarks
 from finishd.store import messages
 from tests.support.demo_cluster import attempt, decided, save, told

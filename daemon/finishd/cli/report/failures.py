@@ -21,7 +21,7 @@ from finishd.errors import InputError
 from finishd.model.ending import Ending
 from finishd.reports.failures import wording
 from finishd.reports.failures.costs import Failures, Loss, add_up
-from finishd.reports.failures.history import History
+from finishd.reports.failures.period import History
 from finishd.reports.remarks import Progress, Remarks
 from finishd.store.database import Store, damage_error, is_damage
 from finishd_parsers.records import Malformed

@@ -9,8 +9,8 @@ import msgspec
 
 from finishd.model.decision import DecisionKind, Outcome, Result
 from finishd.model.verdict import Cause
-from finishd.reports.failures.history import Case, History, Origin, origin_of, total
 from finishd.reports.failures.nodes import SuspectNode, suspect_nodes
+from finishd.reports.failures.period import Case, History, Origin, origin_of, total
 
 Key = TypeVar("Key", bound=Hashable)
 

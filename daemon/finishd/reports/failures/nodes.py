@@ -13,7 +13,7 @@ from datetime import datetime
 import msgspec
 
 from finishd.model.verdict import Cause
-from finishd.reports.failures.history import Case, Origin, origin_of, total
+from finishd.reports.failures.period import Case, Origin, origin_of, total
 
 FALSE_ALARM = 0.05
 """The chance that a report on healthy nodes names any."""

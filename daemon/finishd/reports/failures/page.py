@@ -11,7 +11,7 @@ import jinja2
 from finishd.model.verdict import Cause
 from finishd.reports.failures import wording
 from finishd.reports.failures.costs import Failures
-from finishd.reports.failures.history import Case, Origin, origin_of
+from finishd.reports.failures.period import Case, Origin, origin_of
 from finishd.reports.remarks import Remarks, counted
 
 _ORIGIN_NAMES = {

@@ -4,8 +4,8 @@ from datetime import datetime, tzinfo
 
 from finishd.model.decision import DecisionKind, Result
 from finishd.reports.failures.costs import Failures, Hours
-from finishd.reports.failures.history import total
 from finishd.reports.failures.nodes import SuspectNode
+from finishd.reports.failures.period import total
 from finishd.reports.remarks import counted, percent
 from finishd_parsers.hostlist import compress_hostlist
 

@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 
 from finishd.errors import InputError
+from finishd.reports.blocks import read_blocks, source_name
 from finishd.reports.remarks import Progress, Remarks, no_progress
-from finishd.reports.source import read_blocks, source_name
 from finishd_parsers.joblog import cycles, iterations
 from finishd_parsers.joblog.iterations import CheckpointTimer, Iteration
 

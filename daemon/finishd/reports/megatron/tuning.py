@@ -9,8 +9,8 @@ import msgspec
 from finishd.config.load import did_you_mean
 from finishd.errors import InputError
 from finishd.files.toml import parse_toml
+from finishd.reports.blocks import read_blocks
 from finishd.reports.megatron.summary import Summary
-from finishd.reports.source import read_blocks
 
 METRICS = ("iteration-time", "tflops-per-gpu", "step-time", "default")
 REWARDS: dict[str, Callable[[float], float]] = {
