@@ -19,7 +19,7 @@ _NOT_TEXT = {
 }
 
 
-def source_name(path: Path) -> str:
+def input_name(path: Path) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
@@ -32,7 +32,7 @@ def read_blocks(path: Path, progress: Progress = no_progress) -> Iterator[bytes]
     first = next(chunks, b"")
     for magic, kind in _NOT_TEXT.items():
         if first.startswith(magic):
-            raise InputError(f"{source_name(path)} is {kind}; give it as text, plain or gzipped")
+            raise InputError(f"{input_name(path)} is {kind}; give it as text, plain or gzipped")
     line_end = b"\r" if first.count(b"\r", 0, 2**16) > 2 * first.count(b"\n", 0, 2**16) else b"\n"
     rest = b""
     for chunk in itertools.chain([first], chunks):
@@ -61,7 +61,7 @@ def _chunks(path: Path, progress: Progress) -> Iterator[bytes]:
             if done >= due + BLOCK_BYTES:
                 yield b"".join(parts)
                 parts, due = [], done
-                progress(f"Reading {source_name(path)}", done, size)
+                progress(f"Reading {input_name(path)}", done, size)
         yield b"".join(parts)
 
 

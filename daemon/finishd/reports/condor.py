@@ -149,6 +149,6 @@ def _check(job: _Progress, label: str, zone: tzinfo, written_at: datetime) -> Jo
 
 
 def _cause_of_hold(event: Event, zone: tzinfo, at: datetime) -> Cause:
-    """As the daemon would judge it."""
+    """As the daemon would decide it."""
     ending = condor_ending(event, Job(), Run(), cluster="", ended_at=at, zone=zone)
     return condor_fact(ending, None).cause

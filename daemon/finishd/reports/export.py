@@ -9,7 +9,7 @@ import polars as pl
 
 from finishd.errors import InputError
 from finishd.reports import attempts
-from finishd.reports.blocks import read_blocks, source_name
+from finishd.reports.blocks import input_name, read_blocks
 from finishd.reports.cells import numbered_lines, split_block
 from finishd.reports.jobs import COMMAND, SCHEMA, job_values
 from finishd.reports.memory import step_sizes, with_peaks
@@ -32,7 +32,7 @@ def read_export(
     progress: Progress = no_progress,
 ) -> pl.DataFrame:
     """The jobs, as in `jobs.SCHEMA`. A column of `needs` must be there; one of `wants` may be."""
-    name = source_name(path)
+    name = input_name(path)
     try:
         layout, first_line, blocks = _after_header(read_blocks(path, progress), name, remarks)
         helpers = {"State", *attempts.KEY, *(["NTasks"] if "MaxRSS" in wants else [])}
@@ -80,7 +80,7 @@ def attempts_of(jobs: pl.DataFrame, job_id: str, path: Path) -> pl.DataFrame:
     parts = ids.str.starts_with(f"{job_id}_") | ids.str.starts_with(f"{job_id}+")
     found = jobs.filter((ids == job_id) | parts)
     if found.is_empty():
-        raise InputError(f"{source_name(path)} has no job {job_id}; add --jobs={job_id} to sacct")
+        raise InputError(f"{input_name(path)} has no job {job_id}; add --jobs={job_id} to sacct")
     return found
 
 

@@ -192,8 +192,8 @@ def _by_job(gpus: pl.DataFrame, jobs: pl.DataFrame, idle_threshold_pct: float) -
     )
     own = gpus.group_by("job").agg(own=pl.col("count").sum())
     idle_s = pl.col("idle_share") * pl.col("covered_s")
-    judged = gpus.filter("held").with_columns(idle_s=idle_s).group_by("job")
-    return judged.agg(
+    measured = gpus.filter("held").with_columns(idle_s=idle_s).group_by("job")
+    return measured.agg(
         samples=pl.col("count").sum(),
         avg_util_pct=pl.col("total").sum() / pl.col("count").sum(),
         peak_util_pct=pl.col("peak").max(),

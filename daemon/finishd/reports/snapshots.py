@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from finishd.errors import InputError
-from finishd.reports.blocks import read_blocks, source_name
+from finishd.reports.blocks import input_name, read_blocks
 from finishd.reports.cells import FIRST_EPOCH_S, TEXT, Cells, numbered_lines, split_block
 from finishd.reports.remarks import Progress, Remarks, no_progress
 
@@ -116,7 +116,7 @@ def _read_file(
     columns: set[str],
     progress: Progress,
 ) -> tuple[pl.DataFrame, bool]:
-    name, unread_before = source_name(path), len(remarks.unread)
+    name, unread_before = input_name(path), len(remarks.unread)
     blocks = read_blocks(path, progress)
     first = next(blocks, b"")
     above, delimiter, header = _find_header(first, name)

@@ -4,7 +4,7 @@ import pytest
 
 from finishd.model.verdict import Cause
 from finishd.reports.failures.nodes import _chance, suspect_nodes
-from finishd.reports.failures.period import History
+from finishd.reports.failures.period import Period
 from finishd.reports.remarks import Remarks
 from tests.support.demo_cluster import BAD_NODES, attempt, month
 
@@ -12,10 +12,10 @@ USERS = ["u1", "u2", "u3", "u4"]
 
 
 def suspects(attempts):
-    history = History()
+    period = Period()
     for ending, verdict in attempts:
-        history.add_verdict(verdict) if verdict else history.add_ending(ending)
-    return suspect_nodes(history.cases(Remarks()))
+        period.add_verdict(verdict) if verdict else period.add_ending(ending)
+    return suspect_nodes(period.cases(Remarks()))
 
 
 def names(attempts):

@@ -6,7 +6,7 @@ from finishd.cli.jobs import jobs
 from finishd.model.decision import DecisionKind
 from finishd.model.verdict import Cause
 from finishd.reports.failures.nodes import suspect_nodes
-from finishd.reports.failures.period import History
+from finishd.reports.failures.period import Period
 from finishd.reports.remarks import Remarks
 from finishd.store import messages
 from tests.support.demo_cluster import attempt, decided, save, told
@@ -35,9 +35,9 @@ def test_wide_jobs_cost_no_more_for_each_of_their_nodes():
             return str.__eq__(self, other)
 
     nodes = [Name(f"n{number}") for number in range(300)]
-    history = History()
+    period = Period()
     for number in range(10):
         suspects = nodes[-1:] * (number % 2)
-        history.add_verdict(attempt(nodes, f"u{number}", Cause.NETWORK, suspects=suspects)[1])
-    suspect_nodes(history.cases(Remarks()))
+        period.add_verdict(attempt(nodes, f"u{number}", Cause.NETWORK, suspects=suspects)[1])
+    suspect_nodes(period.cases(Remarks()))
     assert len(compared) < 10 * 10 * len(nodes)

@@ -104,7 +104,7 @@ def sacct(export: Path, timezone: str | None, out: Path, as_json: bool) -> None:
 @_input_option
 @_gpu_log_option
 @node_option
-@click.option("--job", metavar="ID", help="Judge only this job; the samples are its own.")
+@click.option("--job", metavar="ID", help="Assess only this job; the samples are its own.")
 @_idle_option
 @timezone_option
 @click.option(
@@ -150,7 +150,7 @@ def gpu_waste(
         progress("Matching samples to jobs", 0, None)
         table = accounting.gpu_waste(jobs, samples, idle_threshold, remarks)
     if not gpu_logs:
-        remarks.note("Without --gpu-log nothing is known of utilization, so no job is judged.")
+        remarks.note("Without --gpu-log nothing is known of utilization, so no job is assessed.")
     counts = dict(table["verdict"].value_counts().rows())
     totals |= {
         "idle_gpu_hours": accounting.idle_total(table),

@@ -21,7 +21,7 @@ from finishd.errors import InputError
 from finishd.model.ending import Ending
 from finishd.reports.failures import wording
 from finishd.reports.failures.costs import Failures, Loss, add_up
-from finishd.reports.failures.period import History
+from finishd.reports.failures.period import Period
 from finishd.reports.remarks import Progress, Remarks
 from finishd.store.database import Store, damage_error, is_damage
 from finishd_parsers.records import Malformed
@@ -81,18 +81,18 @@ def failures(
     output.need_extra(*(["jinja2"] if html else []))
     output.check_outputs([html, out], map(Path, logs))
     config = load_config(config_path, {"state_dir": state_dir, "timezone": timezone})
-    history = History(
+    period = Period(
         parse_moment(since, config.zone, "--since"), parse_moment(until, config.zone, "--until")
     )
     remarks = Remarks()
     with output.showing_progress() as progress:
         if logs:
-            _read_logs(logs, config, history, remarks, progress)
+            _read_logs(logs, config, period, remarks, progress)
         else:
-            _read_store(config, history, progress)
+            _read_store(config, period, progress)
         progress("Comparing the nodes", 0, None)
-        cases = history.cases(remarks)
-        report = add_up(cases, history)
+        cases = period.cases(remarks)
+        report = add_up(cases, period)
     if not cases:
         output.print_remarks(remarks)
         when = " in this period" if since or until else ""
@@ -115,10 +115,10 @@ def failures(
     output.print_remarks(remarks)
 
 
-def _read_store(config: Config, history: History, progress: Progress) -> None:
+def _read_store(config: Config, period: Period, progress: Progress) -> None:
     with Store(config.state_path, create=False) as store:
         try:
-            history.add_store(store, progress)
+            period.add_store(store, progress)
         except sqlite3.DatabaseError as error:
             if is_damage(error):
                 raise damage_error(config.state_path, error) from None
@@ -126,7 +126,7 @@ def _read_store(config: Config, history: History, progress: Progress) -> None:
 
 
 def _read_logs(
-    logs: Sequence[str], config: Config, history: History, remarks: Remarks, progress: Progress
+    logs: Sequence[str], config: Config, period: Period, remarks: Remarks, progress: Progress
 ) -> None:
     from finishd.schedulers.offline import read_endings
     from finishd.service.logging import set_up_logs
@@ -141,14 +141,14 @@ def _read_logs(
         ):
             if count % 1000 == 0:
                 progress(f"Read {count:,} endings", count, None)
-            if history.add_ending(ending):
+            if period.add_ending(ending):
                 yield ending
 
     set_up_logs("error")
     # Months of old logs would keep a model busy for days.
     llm = msgspec.structs.replace(config.llm, enabled=False)
     for verdict in verdicts_of(in_period(), msgspec.structs.replace(config, llm=llm)):
-        history.add_verdict(verdict)
+        period.add_verdict(verdict)
 
 
 def _csv_rows(report: Failures) -> Iterator[tuple[object, ...]]:

@@ -1,4 +1,4 @@
-"""Add up a history: the hours lost, the commonest faults, and what restarts brought."""
+"""Add up a period: the hours lost, the commonest faults, and what restarts brought."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -10,7 +10,7 @@ import msgspec
 from finishd.model.decision import DecisionKind, Outcome, Result
 from finishd.model.verdict import Cause
 from finishd.reports.failures.nodes import SuspectNode, suspect_nodes
-from finishd.reports.failures.period import Case, History, Origin, origin_of, total
+from finishd.reports.failures.period import Case, Origin, Period, origin_of, total
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -98,7 +98,7 @@ class Failures(msgspec.Struct, frozen=True, kw_only=True):
         return self.measured(hours) or 0
 
 
-def add_up(cases: Sequence[Case], history: History) -> Failures:
+def add_up(cases: Sequence[Case], period: Period) -> Failures:
     failed = [case for case in cases if case.cause]
     sums = _Sums(cases)
     origins = _grouped(failed, lambda case: case.cause and origin_of(case.cause))
@@ -122,7 +122,7 @@ def add_up(cases: Sequence[Case], history: History) -> Failures:
         fingerprints=sorted(faults, key=lambda each: (-each.lost.attempts, each.fingerprint)),
         nodes_seen=len({(case.cluster, node) for case in cases for node in case.nodes}),
         suspect_nodes=suspect_nodes(cases),
-        restarts=_restarts(cases, history, sums),
+        restarts=_restarts(cases, period, sums),
     )
 
 
@@ -178,15 +178,15 @@ class _Sums:
         )
 
 
-def _restarts(cases: Sequence[Case], history: History, sums: _Sums) -> Restarts | None:
+def _restarts(cases: Sequence[Case], period: Period, sums: _Sums) -> Restarts | None:
     """Of the failures among `cases`. None if no decision was made about any."""
     by_id = {case.attempt_id: case for case in cases}
-    decisions = [each for each in history.decisions.values() if each.attempt_id in by_id]
+    decisions = [each for each in period.decisions.values() if each.attempt_id in by_id]
     if not decisions:
         return None
     kinds = Counter(each.decision for each in decisions)
     restarted = {each.attempt_id for each in decisions if each.decision is DecisionKind.RESTARTED}
-    outcomes = [each for each in history.outcomes if each.restart_of in restarted]
+    outcomes = [each for each in period.outcomes if each.restart_of in restarted]
     results = {}
     for result in Result:
         ids = [each.attempt_id for each in outcomes if each.result is result]

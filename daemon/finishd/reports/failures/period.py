@@ -61,7 +61,7 @@ class Case(msgspec.Struct, kw_only=True, gc=False):
     checkpointed: bool = False
 
 
-class History:
+class Period:
     """Takes the messages about attempts, of which a verdict comes after its ending."""
 
     def __init__(self, since: datetime | None = None, until: datetime | None = None) -> None:
@@ -71,7 +71,7 @@ class History:
         self._uncounted: dict[tuple[str, str, datetime | None], list[Ending]] = {}
         self._superseded: set[str] = set()
         self._from_output: set[str] = set()
-        self._unjudged: set[str] = set()
+        self._without_verdict: set[str] = set()
         self._start_unknown: set[str] = set()
         self.decisions: dict[str, Decision] = {}
         self.outcomes: list[Outcome] = []
@@ -93,7 +93,7 @@ class History:
         if ending.from_output:
             self._from_output.add(ending.attempt_id)
         if ending.needs_verdict:
-            self._unjudged.add(ending.attempt_id)
+            self._without_verdict.add(ending.attempt_id)
         never_ran = ending.started_at is None and not ending.nodes and not ending.from_output
         elapsed_s = ending.elapsed_s or 0 if never_ran else ending.elapsed_s
         cpu_hours, gpu_hours = _hours(ending.cpus, elapsed_s), _hours(ending.gpus, elapsed_s)
@@ -132,7 +132,7 @@ class History:
     def add_verdict(self, verdict: JobVerdict) -> None:
         if not self.add_ending(verdict.ending):
             return
-        self._unjudged.discard(verdict.attempt_id)
+        self._without_verdict.discard(verdict.attempt_id)
         case = self._cases[verdict.attempt_id]
         case.user = case.user or verdict.user
         if verdict.cause is Cause.COMPLETED:
@@ -175,7 +175,7 @@ class History:
         failed = [each for each in cases if each.cause]
         _note(
             remarks,
-            (each for each in failed if each.attempt_id in self._unjudged),
+            (each for each in failed if each.attempt_id in self._without_verdict),
             "The cause is unknown for {} without a verdict yet.",
         )
         _note(

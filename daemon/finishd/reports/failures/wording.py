@@ -76,13 +76,13 @@ def about_restarts(failures: Failures) -> str:
     made, results = restarts.decisions[DecisionKind.RESTARTED], restarts.results
     sentences = []
     if any(each.attempts for each in results.values()):
-        judged = {
+        paid_off = {
             True: "Restarts paid off.",
             False: "Restarts did not pay off.",
             None: "Too few hours are known to tell whether restarts paid off.",
         }
         sentences.append(
-            f"{judged[restarts.paid_off]} "
+            f"{paid_off[restarts.paid_off]} "
             f"Of the {made:,} made, {results[Result.RECOVERED].attempts:,} completed, "
             f"{results[Result.PROGRESSED].attempts:,} got further and "
             f"{results[Result.FAILED_AGAIN].attempts:,} failed again."

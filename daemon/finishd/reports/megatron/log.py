@@ -9,7 +9,7 @@ from typing import Literal
 import msgspec
 
 from finishd.errors import InputError
-from finishd.reports.blocks import read_blocks, source_name
+from finishd.reports.blocks import input_name, read_blocks
 from finishd.reports.remarks import Progress, Remarks, no_progress
 from finishd_parsers.joblog import cycles, iterations
 from finishd_parsers.joblog.iterations import CheckpointTimer, Iteration
@@ -79,7 +79,7 @@ def read_run(log: Path, remarks: Remarks, progress: Progress = no_progress) -> R
     for number, line in _telling_lines(log, progress):
         if not reader.take(number, line):
             reason = f"no time can be read in {line.strip()[-80:]!r}"
-            remarks.could_not_read(source_name(log), f"line {number}", reason)
+            remarks.could_not_read(input_name(log), f"line {number}", reason)
     return Run(attempts=[each for each in reader.attempts if each.records], timers=reader.timers)
 
 
