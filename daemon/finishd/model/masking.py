@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -24,7 +25,7 @@ _JOINT = re.compile(r"[\s=:,<]")
 """What stands between a secret and the name that gives it away."""
 _FINDERS_IN_A_WORD = (secret_forms.private_keys, secret_forms.tokens)
 _SHORTEST_TOKEN = 19
-_NUMBERS = frozenset({int, bool, float})
+_NO_TEXT = frozenset({type(None), int, bool, float})
 _TEXTS = frozenset({str, list, tuple})
 
 # Triage and the restarter find a job and its logs by these fields, on other hosts too.
@@ -55,16 +56,16 @@ def masked(value: Value) -> Value:
     Ids and paths stay as they are. A value without a secret is returned itself, and not a copy.
     """
     result: Any = value
-    if isinstance(value, str):
-        if (text := mask_secrets(value)) != value:
-            result = _with_consent(text, value)
-    elif isinstance(value, msgspec.Struct):
-        fields = {name: getattr(value, name) for name in _text_fields(value.__class__)}
-        if changes := _changes(fields):
+    if isinstance(value, msgspec.Struct):
+        names = _text_fields(value.__class__)
+        if changes := _changes([(name, getattr(value, name)) for name in names]):
             result = msgspec.structs.replace(value, **changes)
     elif isinstance(value, dict):
-        if changes := _changes(value):
+        if changes := _changes(value.items()):
             result = value | changes
+    elif isinstance(value, str):
+        if (text := mask_secrets(value)) != value:
+            result = _with_consent(text, value)
     elif isinstance(value, list | tuple):
         items = [masked(item) for item in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
@@ -72,16 +73,12 @@ def masked(value: Value) -> Value:
     return result  # type: ignore[no-any-return]
 
 
-def _changes(fields: dict[Any, Any]) -> dict[Any, Any]:
+def _changes(fields: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     changes = {}
-    for name, old in fields.items():
-        if old is None or (kind := type(old)) in _NUMBERS:
+    for name, old in fields:
+        if (kind := type(old)) in _NO_TEXT or (kind is str and mask_secrets(old) == old):
             continue
-        if kind is str and mask_secrets(old) == old:
-            continue
-        if kind in _TEXTS and _is_kept(name, old):
-            continue
-        if (new := masked(old)) is not old:
+        if not (kind in _TEXTS and _is_kept(name, old)) and (new := masked(old)) is not old:
             changes[name] = new
     return changes
 

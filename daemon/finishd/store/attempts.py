@@ -11,7 +11,7 @@ from finishd.store.bulk import in_groups, insert_rows, marks
 from finishd.store.database import Store
 from finishd.store.query import Query
 
-_INSERT = "INSERT INTO attempts (seq, scheduler, user, state, failed, ended_at, cause)"
+_COLUMNS = "seq, scheduler, user, state, ended_at"
 # The verdict has the owner even if the scheduler's record named none.
 _OR_ADD = (
     "ON CONFLICT (seq) DO UPDATE SET"
@@ -27,22 +27,24 @@ _RARE = 50_000
 
 def note(store: Store, new: Mapping[int, Message]) -> None:
     """Take in messages that have just been stored under these numbers."""
-    rows, failures, decisions = [], [], []
+    completions, failures, decisions = [], [], []
     for seq, message in new.items():
         data = message.data
-        if isinstance(data, Decision):
-            decisions.append((data.decision, data.job_id, *_ids_with_ending(data.attempt_id)))
+        if isinstance(data, Ending):
+            if data.needs_verdict:
+                failures.append(_Failure(data))
+            else:
+                completions.append(_row(seq, data))
         elif isinstance(data, JobVerdict):
             failures.append(_Failure(data.ending, data.cause, data.suspect_nodes))
-        elif isinstance(data, Ending) and data.needs_verdict:
-            failures.append(_Failure(data))
-        elif isinstance(data, Ending):
-            rows.append(_row(seq, data))
-    suspects = []
+        elif isinstance(data, Decision):
+            decisions.append((data.decision, data.job_id, *_ids_with_ending(data.attempt_id)))
+    rows, suspects = [], []
     for seq, failure in _with_first_seq(store, failures):
-        rows.append(_row(seq, failure.ending, failure.cause))
+        rows.append((*_row(seq, failure.ending), 1, failure.cause))
         suspects += [(seq, node) for node in failure.suspects]
-    insert_rows(store.db, _INSERT, rows, _OR_ADD)
+    insert_rows(store.db, f"INSERT INTO attempts ({_COLUMNS})", completions)
+    insert_rows(store.db, f"INSERT INTO attempts ({_COLUMNS}, failed, cause)", rows, _OR_ADD)
     insert_rows(store.db, "INSERT OR IGNORE INTO suspects", suspects)
     if decisions:
         store.db.executemany(_DECIDE, decisions)
@@ -54,11 +56,10 @@ class _Failure(NamedTuple):
     suspects: tuple[str, ...] = ()
 
 
-def _row(seq: int, ending: Ending, cause: Cause | None = None) -> tuple[object, ...]:
+def _row(seq: int, ending: Ending) -> tuple[object, ...]:
     # Binding an enum costs several times as much as binding its value.
-    scheduler, state = str(ending.scheduler), str(ending.state)
-    failed, ended_at = ending.needs_verdict or None, int(ending.ended_at.timestamp())
-    return seq, scheduler, ending.user, state, failed, ended_at, cause
+    ended_at = int(ending.ended_at.timestamp())
+    return seq, str(ending.scheduler), ending.user, str(ending.state), ended_at
 
 
 def _ids_with_ending(attempt_id: str) -> tuple[str, str]:

@@ -41,13 +41,13 @@ def add(store: Store, messages: Iterable[Message], *, publish: bool = True) -> l
             new = {seq: unique[id_] for seq, id_ in reversed(added.fetchall())}
         attempts.note(store, new)
         work = [
-            (queue, 0, seq)
+            (str(queue), 0, seq)
             for queue, kinds, only_if in store.subscriptions
             for seq, message in new.items()
             if message.kind in kinds and (only_if is None or only_if(message))
         ]
         insert_rows(db, _QUEUE, work)
-        store.woken.update(queue for queue, _, _ in work)
+        store.woken.update(map(Queue, {queue for queue, _, _ in work}))
     return list(new.values())
 
 
