@@ -8,6 +8,7 @@ import click
 
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
+from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.table import print_heading, print_table
 from finishd.reports.remarks import Remarks, counted
 
@@ -82,7 +83,7 @@ def sacct(export: Path, timezone: str | None, out: Path, as_json: bool) -> None:
     from finishd.reports.export import read_export
 
     remarks = Remarks()
-    with output.showing_progress() as progress:
+    with showing_progress() as progress:
         jobs = read_export(
             export,
             remarks,
@@ -139,7 +140,7 @@ def gpu_waste(
     needs = ["Elapsed", "AllocTRES", *(["NodeList"] if gpu_logs else [])]
     wants = ["JobName", "Partition", "State", "AllocCPUS", "ReqMem", "MaxRSS", "NodeList"]
     wants += ["Start", "End"] if gpu_logs else []
-    with output.showing_progress() as progress:
+    with showing_progress() as progress:
         jobs = read_export(export, remarks, needs=needs, wants=wants, zone=zone, progress=progress)
         jobs = attempts_of(jobs, job, export) if job else jobs
         totals = accounting.gpu_totals(jobs)
@@ -213,7 +214,7 @@ def queue_wait(
 
     remarks, zone = Remarks(), output.zone_of(timezone)
     needs = [*_NEEDS, *(["NodeList"] if gpu_logs else [])]
-    with output.showing_progress() as progress:
+    with showing_progress() as progress:
         jobs = read_export(export, remarks, needs=needs, zone=zone, progress=progress)
         totals = accounting.gpu_totals(jobs)
         jobs = jobs if all_jobs else accounting.gpu_jobs(jobs, remarks)

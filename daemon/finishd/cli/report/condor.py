@@ -13,6 +13,7 @@ import msgspec
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.report.condor_lines import Lines, Summary, summarize
+from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.text import printable
 from finishd.errors import InputError
 from finishd.reports.condor import JobCheck, Result, check_log
@@ -104,7 +105,7 @@ def _names_from_stdin() -> Sequence[str]:
 
 def _check_all(names: Sequence[str], zone: tzinfo) -> _Findings:
     found = _Findings()
-    with output.showing_progress() as progress:
+    with showing_progress() as progress:
         for done, name in enumerate(names):
             progress("Reading logs", done, len(names))
             label = decode(os.fsencode(name))

@@ -13,6 +13,7 @@ from msgspec.structs import astuple
 from finishd.cli.filters import parse_moment
 from finishd.cli.options import config_option, json_option, state_dir_option, timezone_option
 from finishd.cli.report import output
+from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.table import print_heading, print_table, terminal_width
 from finishd.cli.show.text import printable
 from finishd.config.load import load_config
@@ -85,7 +86,7 @@ def failures(
         parse_moment(since, config.zone, "--since"), parse_moment(until, config.zone, "--until")
     )
     remarks = Remarks()
-    with output.showing_progress() as progress:
+    with showing_progress() as progress:
         if logs:
             _read_logs(logs, config, period, remarks, progress)
         else:

@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 
 from finishd.cli.options import json_option
 from finishd.cli.report import output
+from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.table import print_heading, print_table
 from finishd.cli.show.text import printable
 from finishd.errors import FinishdError, InputError
@@ -100,7 +101,7 @@ def megatron(
     output.check_outputs(outs, [*logs, test, scenario], pictures=True)
 
     remarks = Remarks()
-    with output.showing_progress() as progress:
+    with showing_progress() as progress:
         runs = [read_run(log, remarks, progress) for log in logs]
     summaries = [
         summarize(printable(str(path)), run, warm_up) for path, run in zip(paths, runs, strict=True)

@@ -1,4 +1,4 @@
-"""What the reports share on the way out: options, progress, remarks and files."""
+"""What the reports share on the way out: options, remarks and files."""
 
 import contextlib
 import csv
@@ -8,7 +8,6 @@ import re
 import shutil
 import sys
 import textwrap
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from pathlib import Path
@@ -22,7 +21,7 @@ from finishd.config.zone import find_zone
 from finishd.errors import FinishdError
 from finishd.model.escaping import escape_json
 from finishd.model.masking import mask_secrets, masked
-from finishd.reports.remarks import Progress, Remarks, counted, no_progress
+from finishd.reports.remarks import Remarks, counted
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,7 +32,6 @@ PICTURES = (".png", ".svg")
 # A spreadsheet runs a cell that starts so, unless an apostrophe comes first.
 _FORMULA = r"^(\s*[=+@＝＋＠－-]|[\t\r])"  # noqa: RUF001
 _PLAIN_CELL = r"^(?:[0-9A-Za-z_.-]{0,18}|[0-9:T+_.-]+)$"
-_PROGRESS_AFTER_S = 0.5
 _NAMED_ON_SCREEN = 10
 
 
@@ -66,41 +64,6 @@ def check_outputs(
             )
         if out.is_file() and any(each.is_file() and out.samefile(each) for each in read):
             raise click.UsageError(f"{printable(str(out))} is an input; name another output")
-
-
-@contextlib.contextmanager
-def showing_progress() -> Iterator[Progress]:
-    """A bar on standard error, if that is a terminal and the work takes a while."""
-    if not sys.stderr.isatty():
-        yield no_progress
-        return
-    from rich import console, progress
-
-    bar = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        console=console.Console(stderr=True),
-        transient=True,
-    )
-    tasks: dict[str, progress.TaskID] = {}
-    show_at = time.monotonic() + _PROGRESS_AFTER_S
-
-    def advance(name: str, done: int, total: int | None) -> None:
-        if name not in tasks:
-            while tasks:
-                bar.remove_task(tasks.popitem()[1])
-            tasks[name] = bar.add_task(printable(name), total=total)
-        bar.update(tasks[name], completed=done)
-        if time.monotonic() >= show_at:
-            bar.start()
-
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()
 
 
 def print_remarks(remarks: Remarks) -> None:

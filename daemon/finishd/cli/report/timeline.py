@@ -9,6 +9,7 @@ import click
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.report.accounting import node_option
+from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.table import print_heading, print_table, terminal_width
 from finishd.cli.show.text import printable
 from finishd.errors import InputError
@@ -101,7 +102,7 @@ def _read(
     from finishd.reports.snapshots import read_snapshots
     from finishd.reports.timeline import ORDER, samples_of
 
-    with output.showing_progress() as progress:
+    with showing_progress() as progress:
         samples = read_snapshots(snapshots, remarks, zone=zone, node=node, progress=progress)
         if samples.is_empty():
             raise InputError(f"{', '.join(map(str, snapshots))} holds no GPU samples")

@@ -3,8 +3,8 @@
 import re
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import click
 from rich.cells import cell_len, set_cell_size
@@ -16,21 +16,45 @@ _LEAST_TEXT = 12
 
 
 @dataclass
-class _Column:
-    name: str
-    heading: list[str]
-    cells: list[str]
-    numeric: bool
-    width: int = 0
+class Column:
+    """Cells that are already printable. Lower `width`, and the longer ones are cut."""
 
-    def measure(self) -> None:
-        self.width = max(map(cell_len, self.heading + self.cells))
+    name: str
+    cells: list[str]
+    numeric: bool = False
+    cut_at_start: bool = False
+    paint: Callable[[str], str] = str
+    """Gives a padded cell its colour."""
+    heading: list[str] = field(init=False)
+    width: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.set_heading([printable(self.name)])
+
+    def set_heading(self, lines: list[str]) -> None:
+        self.heading = lines
+        self.width = max(map(cell_len, lines + self.cells))
 
     def padded(self, text: str) -> str:
         room = self.width - cell_len(text)
-        if room < 0:
-            return set_cell_size(text, self.width - 1) + "…"
-        return " " * room + text if self.numeric else text + " " * room
+        if room >= 0:
+            return " " * room + text if self.numeric else text + " " * room
+        if self.cut_at_start:
+            return "…" + set_cell_size(text[::-1], self.width - 1)[::-1]
+        return set_cell_size(text, self.width - 1) + "…"
+
+
+def heading_lines(columns: Sequence[Column]) -> list[str]:
+    depth = max(len(column.heading) for column in columns)
+    return [
+        _GAP.join(each.padded(([""] * depth + each.heading)[level]) for each in columns).rstrip()
+        for level in range(-depth, 0)
+    ]
+
+
+def print_rows(columns: Sequence[Column]) -> None:
+    cells = ([column.paint(column.padded(cell)) for cell in column.cells] for column in columns)
+    click.echo("\n".join(_GAP.join(row).rstrip() for row in zip(*cells, strict=True)))
 
 
 def terminal_width() -> int | None:
@@ -59,35 +83,26 @@ def print_table(
     if not values:
         click.echo("(none)")
         return
+
+    def paint(cell: str) -> str:
+        colour = (colours or {}).get(cell.strip())
+        return click.style(cell, colour) if colour else cell
+
     columns = [
-        _Column(
+        Column(
             name,
-            [printable(name)],
             [_shown(value, (formats or {}).get(name)) for value in column],
             numeric=not any(isinstance(value, str) for value in column),
+            paint=str if name in shorten else paint,
         )
         for name, column in zip(header, values, strict=True)
     ]
-    for column in columns:
-        column.measure()
     if width := terminal_width():
         columns = _fitted(columns, width, shorten, spare)
-    depth = max(len(column.heading) for column in columns)
-    for level in range(-depth, 0):
-        words = (each.padded(([""] * depth + each.heading)[level]) for each in columns)
-        click.secho(_GAP.join(words).rstrip(), bold=True)
+    for line in heading_lines(columns):
+        click.secho(line, bold=True)
     click.secho(_GAP.join("-" * column.width for column in columns), dim=True)
-    lines = []
-    for index in range(len(values[0])):
-        cells = []
-        for column in columns:
-            text = column.cells[index]
-            colour = None if column.name in shorten else (colours or {}).get(text)
-            cells.append(
-                click.style(column.padded(text), colour) if colour else column.padded(text)
-            )
-        lines.append(_GAP.join(cells).rstrip())
-    click.echo("\n".join(lines))
+    print_rows(columns)
 
 
 def _shown(value: object, spec: str | None) -> str:
@@ -97,8 +112,8 @@ def _shown(value: object, spec: str | None) -> str:
 
 
 def _fitted(
-    columns: list[_Column], width: int, shorten: Collection[str], spare: Sequence[str]
-) -> list[_Column]:
+    columns: list[Column], width: int, shorten: Collection[str], spare: Sequence[str]
+) -> list[Column]:
     def excess(*, cut: bool) -> int:
         widths = [
             min(each.width, _LEAST_TEXT) if cut and each.name in shorten else each.width
@@ -109,8 +124,7 @@ def _fitted(
     if excess(cut=False) > 0:
         for column in columns:
             if column.name not in shorten:
-                column.heading = re.split("[_ ]", column.heading[0])
-                column.measure()
+                column.set_heading(re.split("[_ ]", column.heading[0]))
     for name in spare:
         if excess(cut=True) > 0:
             columns = [each for each in columns if each.name != name]
