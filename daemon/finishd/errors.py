@@ -1,5 +1,7 @@
 """Errors whose message is for the user: it names the place and the remedy."""
 
+from collections.abc import Iterable
+
 
 class FinishdError(Exception):
     """The command could not do its job. Shown without a traceback; the exit status is 1."""
@@ -19,3 +21,9 @@ class StateError(FinishdError):
 
 class SchedulerUnavailableError(FinishdError):
     """A scheduler command is missing, timed out or could not reach its controller."""
+
+
+def either(choices: Iterable[str]) -> str:
+    """For a message: "a, b or c"."""
+    *others, last = choices
+    return f"{', '.join(others)} or {last}" if others else last

@@ -14,8 +14,8 @@ from finishd.model.ending import Ending, Scheduler, State
 from finishd.model.story import Story, bare_verdict
 from finishd.model.verdict import JobVerdict
 from finishd.policy.answers import Code, Decline, Restart
-from finishd.schedulers.control import Control
-from finishd.schedulers.controls import make_control
+from finishd.schedulers import make_control
+from finishd.schedulers.base import Control
 from finishd.stages.restart.decider import Decider, make_decision
 from finishd.stages.triage.pipeline import verdicts_of
 from finishd.store.database import Store

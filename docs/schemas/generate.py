@@ -21,6 +21,8 @@ KINDS = {
     "decision": ("decision", DecisionKind, "What the restart policy made of a verdict."),
     "outcome": ("result", Result, "How an attempt that finishd started came to an end."),
 }
+# Left out of a message that they do not apply to.
+OPTIONAL = {"array_id"}
 
 
 def json_schema(message_type):
@@ -31,7 +33,7 @@ def json_schema(message_type):
     for part in parts.values():
         # A field with a default is still always written, if only as null.
         if "properties" in part:
-            part["required"] = list(part["properties"])
+            part["required"] = [name for name in part["properties"] if name not in OPTIONAL]
             for field in part["properties"].values():
                 field.pop("default", None)
     envelope = parts.pop(root["$ref"].rpartition("/")[2])

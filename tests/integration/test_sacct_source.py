@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from finishd.config.schedulers import SlurmConfig
 from finishd.config.settings import Config
 from finishd.model.message import finished_message
 from finishd.schedulers.offline import read_endings
+from finishd.schedulers.slurm.settings import SlurmConfig
 from finishd.stages.ingest import sacct as sacct_source
 from finishd.stages.ingest.sacct import SacctSource
 from finishd.store import messages

@@ -7,14 +7,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from finishd.checkup import host, schedulers, services, site
-from finishd.checkup.finding import Finding, error, ok, warning
+from finishd.checkup import host, schedulers, services
 from finishd.checkup.job_logs import check_job_logs
 from finishd.config.load import SYSTEM_CONFIG, find_config, load_config
 from finishd.config.restart import Mode, RestartConfig
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
 from finishd.model.ending import Scheduler
+from finishd.model.finding import Finding, error, ok, warning
+from finishd.schedulers.checkup import account, file_variables
 from finishd.service import daemon
 from finishd.triage.rules.load import load_rules
 
@@ -22,7 +23,7 @@ from finishd.triage.rules.load import load_rules
 def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[Finding]:
     """`role` is the command that the settings are for: `run`, `restarter` or `worker`."""
     if (found := find_config(path)) and found.parent == SYSTEM_CONFIG.parent:
-        os.environ.update(site.file_variables(found.with_name("environment")))
+        os.environ.update(file_variables(found.with_name("environment")))
     try:
         config = load_config(path, flags)
     except ConfigError as problem:
@@ -56,7 +57,7 @@ def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[
 
 def _check_config(config: Config, path: Path | None, role: str) -> Iterator[Finding]:
     if path is None and os.path.lexists(SYSTEM_CONFIG.parent):
-        summary = f"{SYSTEM_CONFIG} is missing, or {host.account()} may not read it"
+        summary = f"{SYSTEM_CONFIG} is missing, or {account()} may not read it"
         yield warning("config", summary, "run this as the daemon's account, or give --config")
     try:
         if role == "run":

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import pwd
 import re
 import shlex
 import shutil
@@ -10,13 +9,14 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from finishd.checkup.finding import Finding, error, ok, warning
 from finishd.config.settings import Config
 from finishd.errors import StateError
 from finishd.follow.opened import OpenLog
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
-from finishd.schedulers.readers import detect_scheduler, make_reader
+from finishd.model.finding import Finding, error, ok, warning
+from finishd.schedulers import SCHEDULERS, detect_scheduler, make_reader
+from finishd.schedulers.checkup import account
 from finishd.service.monitoring.status import reading
 from finishd.store.database import FILE_NAME, damage_error
 
@@ -28,13 +28,6 @@ _LEAST_FREE_BYTES = 2**30
 _SAMPLE_BYTES = 2**16
 _MOST_FOLDERS = 2000
 _CLOCK_SLACK = timedelta(minutes=10)
-
-
-def account() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())
 
 
 def filesystem_of(path: Path, mounts: str) -> str | None:
@@ -97,8 +90,8 @@ def check_sources(config: Config) -> Iterator[Finding]:
     for scheduler in Scheduler:
         for text in config.of(scheduler).logs:
             yield from _check_source(text, f"{scheduler}.logs", scheduler, config)
-    for text in config.slurm.output:
-        yield from _check_source(text, "slurm.output", None, config)
+        for text in config.of(scheduler).output_globs:
+            yield from _check_source(text, f"{scheduler}.output", None, config)
 
 
 def _check_source(
@@ -121,8 +114,9 @@ def _check_source(
     except OSError as problem:
         summary = f"cannot read {text}: {problem.strerror}"
         awaited = isinstance(problem, FileNotFoundError) and Path(pattern.root).is_dir()
-        if awaited and scheduler is Scheduler.CONDOR:
-            yield warning("source", summary, f"check {key}; HTCondor creates it with the first job")
+        if awaited and scheduler and (plugin := SCHEDULERS[scheduler]).users_write_logs:
+            remedy = f"check {key}; {plugin.title} creates it with the first job"
+            yield warning("source", summary, remedy)
         else:
             yield error("source", summary, f"correct {key}, or run on the host that writes it")
     else:

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from finishd.checkup.finding import Finding, ok, warning
-from finishd.checkup.host import account
 from finishd.config.settings import Config
 from finishd.errors import StateError
 from finishd.files.access import Opener
+from finishd.model.finding import Finding, ok, warning
 from finishd.model.message import FinishedMessage
+from finishd.schedulers.checkup import account
 from finishd.service.monitoring import pulse
 from finishd.service.monitoring.status import reading
 from finishd.store import messages

@@ -12,9 +12,9 @@ from pika.exceptions import AMQPError, ChannelClosedByBroker
 from finishd.broker.address import connection_parameters, describe
 from finishd.broker.link import explain
 from finishd.broker.topology import DEAD_ARGUMENTS
-from finishd.checkup.finding import Finding, error, ok, warning
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
+from finishd.model.finding import Finding, error, ok, warning
 from finishd.stages.publish import topology_of
 from finishd.store import census
 from finishd.triage.llm.answer import Failure

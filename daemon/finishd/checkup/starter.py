@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from finishd.checkup.discover import Found
+from finishd.schedulers.checkup import Found
 
 _DEFAULT_PORT = 9787
 
@@ -40,13 +40,11 @@ def _section(found: Found) -> Iterator[str]:
         yield "# " + "".join(each if each.isprintable() else " " for each in note)
     if found.log:
         yield f"logs = [{_string(found.log)}]"
-    if found.sacct:
-        yield "# There is no jobcomp file on this host, so slurmdbd is polled."
-        yield "sacct = true"
+    yield from found.config_lines
     if found.cluster:
         yield "# It is part of every message's id, so keep it once the daemon has run."
         yield f"cluster = {_string(found.cluster)}"
-    yield f"{'' if found.log or found.sacct else '# '}bin_dir = {_string(found.bin_dir)}"
+    yield f"{'' if found.source else '# '}bin_dir = {_string(found.bin_dir)}"
 
 
 def _string(text: str) -> str:

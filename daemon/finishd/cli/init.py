@@ -8,11 +8,13 @@ from pathlib import Path
 
 import click
 
-from finishd.checkup.discover import Found, discover
+from finishd.checkup.schedulers import discover
 from finishd.checkup.starter import starter_config
 from finishd.cli.show.text import printable
 from finishd.config.load import SYSTEM_CONFIG
-from finishd.errors import InputError
+from finishd.errors import InputError, either
+from finishd.schedulers import SCHEDULERS
+from finishd.schedulers.checkup import Found
 
 _SERVICE_STATE = "/var/lib/finishd"
 
@@ -50,11 +52,12 @@ def init(
     for found in schedulers:
         _describe(found)
     if not schedulers:
+        programs = either(plugin.checkup().programs[0] for plugin in SCHEDULERS.values())
         raise InputError(
-            "found no scontrol, condor_config_val or lsid; put the scheduler's commands on PATH, "
+            f"found no {programs}; put the scheduler's commands on PATH, "
             "or start from a file of deploy/examples/"
         )
-    if not any(found.log or found.sacct for found in schedulers):
+    if not any(found.source for found in schedulers):
         raise InputError("found nothing to follow, and wrote no config; see the notes above")
     service = path == SYSTEM_CONFIG if service is None else service
     state_dir = state_dir and str(Path(state_dir).expanduser().absolute())
@@ -77,7 +80,7 @@ def init(
 
 
 def _describe(found: Found) -> None:
-    source = found.log or ("slurmdbd, through sacct" if found.sacct else "nothing to follow")
+    source = found.source or "nothing to follow"
     _say(f"Found {found.scheduler}{f' ({found.cluster})' if found.cluster else ''}: {source}")
     for note in found.notes:
         _say(f"  {note}")

@@ -1,7 +1,7 @@
 """`finishd run`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -11,19 +11,20 @@ from finishd.cli.options import amqp_url_option, config_option, state_dir_option
 from finishd.config.load import load_config
 from finishd.config.restart import Mode
 from finishd.model.escaping import escape_json
+from finishd.schedulers import SCHEDULERS, path_flags
+
+
+def _path_options(command: Callable[..., None]) -> Callable[..., None]:
+    for flag, (name, key) in reversed(path_flags().items()):
+        text = SCHEDULERS[name].flags[key]
+        option = click.option(flag, f"{name}_{key}", multiple=True, metavar="PATH", help=text)
+        command = option(command)
+    return command
 
 
 @click.command()
 @config_option
-@click.option("--lsf", multiple=True, metavar="PATH", help="LSF's lsb.acct.")
-@click.option("--slurm", multiple=True, metavar="PATH", help="Slurm's jobcomp file (JobCompLoc).")
-@click.option("--condor", multiple=True, metavar="PATH", help="An HTCondor user or global log.")
-@click.option(
-    "--slurm-output",
-    multiple=True,
-    metavar="PATH",
-    help="Slurm jobs' own output, such as 'runs/**/slurm-*.out'.",
-)
+@_path_options
 @state_dir_option
 @amqp_url_option
 @click.option(
@@ -41,16 +42,13 @@ from finishd.model.escaping import escape_json
 @click.option("--once", is_flag=True, help="End when all that is there has been delivered.")
 def run(
     config_path: Path | None,
-    lsf: tuple[str, ...],
-    slurm: tuple[str, ...],
-    condor: tuple[str, ...],
-    slurm_output: tuple[str, ...],
     state_dir: str | None,
     amqp_url: str | None,
     restart: str | None,
     timezone: str | None,
     output_format: str | None,
     once: bool,
+    **paths: tuple[str, ...],
 ) -> None:
     """Follow scheduler logs, and publish each ending with its cause.
 
@@ -62,10 +60,7 @@ def run(
     from finishd.stages.publish import Show
 
     flags = {
-        "lsf.logs": lsf,
-        "slurm.logs": slurm,
-        "condor.logs": condor,
-        "slurm.output": slurm_output,
+        **{f"{name}.{key}": paths[f"{name}_{key}"] for name, key in path_flags().values()},
         "state_dir": state_dir,
         "amqp.url": amqp_url,
         "restart.mode": restart,

@@ -13,6 +13,7 @@ from msgspec import inspect
 
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
+from finishd.model.ending import Scheduler
 
 SYSTEM_CONFIG = Path("/etc/finishd/finishd.toml")
 
@@ -21,9 +22,7 @@ files_loaded: set[Path] = set()
 
 # Variables named after a flag, where that differs from FINISHD_<SECTION>_<KEY>.
 _ALIASES = {
-    "FINISHD_LSF": "lsf.logs",
-    "FINISHD_SLURM": "slurm.logs",
-    "FINISHD_CONDOR": "condor.logs",
+    **{f"FINISHD_{name.upper()}": f"{name}.logs" for name in Scheduler},
     "FINISHD_RESTART": "restart.mode",
 }
 

@@ -1,4 +1,4 @@
-"""The `[lsf]`, `[slurm]` and `[condor]` sections."""
+"""What the section of every scheduler has."""
 
 from typing import Annotated
 
@@ -19,15 +19,16 @@ class SchedulerConfig(Section, frozen=True, kw_only=True):
     commands_per_s: Annotated[float, msgspec.Meta(ge=1)] = 10
     """The most commands a second from each stage. Below 1 a check would be stale when acted on."""
 
+    @property
+    def output_globs(self) -> tuple[str, ...]:
+        """The files of jobs' own output that are followed."""
+        return ()
 
-class SlurmConfig(SchedulerConfig, frozen=True, kw_only=True):
-    output: tuple[str, ...] = ()
-    """Paths or globs of job output files."""
-    output_quiet_s: PositiveSeconds = 300
-    """How long a job's output must rest after a fatal error to count as ended."""
-    sacct: bool = False
-    """Poll slurmdbd for endings, where there is no jobcomp file."""
-    sacct_backfill_days: Annotated[float, msgspec.Meta(ge=0, le=3650)] = 1
-    """How far back the first poll of slurmdbd reaches."""
-    sacct_interval_s: PositiveSeconds = 30
-    """How often slurmdbd is polled."""
+    @property
+    def polled_programs(self) -> tuple[str, ...]:
+        """The commands that are asked for endings."""
+        return ()
+
+    @property
+    def has_source(self) -> bool:
+        return bool(self.logs or self.output_globs or self.polled_programs)

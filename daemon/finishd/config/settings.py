@@ -3,7 +3,7 @@
 import os
 from datetime import tzinfo
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import msgspec
 
@@ -11,14 +11,27 @@ from finishd.config.amqp import AmqpConfig
 from finishd.config.llm import LlmConfig
 from finishd.config.monitoring import MonitoringConfig
 from finishd.config.restart import RestartConfig
-from finishd.config.schedulers import SchedulerConfig, SlurmConfig
+from finishd.config.schedulers import SchedulerConfig
 from finishd.config.section import PositiveSeconds, Section
 from finishd.config.triage import TriageConfig
 from finishd.config.zone import find_zone
 from finishd.model.ending import Scheduler
+from finishd.schedulers import SCHEDULERS
+
+if TYPE_CHECKING:
+    _SchedulerSections = Section
+else:
+    _SchedulerSections = msgspec.defstruct(
+        "_SchedulerSections",
+        [(str(name), plugin.settings, plugin.settings()) for name, plugin in SCHEDULERS.items()],
+        bases=(Section,),
+        kw_only=True,
+    )
 
 
-class Config(Section, frozen=True, kw_only=True):
+class Config(_SchedulerSections, frozen=True, kw_only=True):
+    """It also has a section named after each scheduler, which `of` gives."""
+
     state_dir: str | None = None
     """The store's folder, on a local disk. Default: systemd's, else ~/.local/state/finishd."""
     timezone: str | None = None
@@ -31,9 +44,6 @@ class Config(Section, frozen=True, kw_only=True):
     """A stage that is stuck for this long counts as dead, for the watchdog and the health check."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     """The least severe lines of finishd's own log that are written."""
-    lsf: SchedulerConfig = SchedulerConfig()
-    slurm: SlurmConfig = SlurmConfig()
-    condor: SchedulerConfig = SchedulerConfig()
     amqp: AmqpConfig = AmqpConfig()
     triage: TriageConfig = TriageConfig()
     llm: LlmConfig = LlmConfig()

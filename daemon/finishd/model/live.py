@@ -58,6 +58,8 @@ class LiveJob(msgspec.Struct, frozen=True, kw_only=True):
     memory_bytes: int | None = None
     """On each node; None where finishd cannot change it."""
     obstacle: Obstacle | None = None
+    obstacle_reason: str | None = None
+    """The obstacle in the scheduler's own terms, with the remedy, where it has any."""
     components: tuple["LiveJob", ...] = ()
     """All parts of a heterogeneous job, on its leader."""
     details: dict[str, str] = {}

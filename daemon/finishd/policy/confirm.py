@@ -1,7 +1,7 @@
 """Hold a verdict against what the scheduler says now. Logs and messages are only hints."""
 
 from finishd.config.restart import RestartConfig
-from finishd.model.ending import Scheduler, State
+from finishd.model.ending import State
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.model.verdict import Cause, DecidedBy, JobVerdict
 from finishd.policy.answers import Code, Decline
@@ -17,7 +17,7 @@ _OBSTACLES = {
     Obstacle.HELD_BY_PERSON: "A person holds the job.",
     Obstacle.HELD_BY_SITE: "The site's own policy holds the job.",
     Obstacle.SCHEDULER_RESTARTS: "The job has asked the scheduler itself to run it again.",
-    Obstacle.NOT_REQUEUEABLE: "Slurm will not requeue the job; submit it with --requeue.",
+    Obstacle.NOT_REQUEUEABLE: "The scheduler will not run the job again.",
     Obstacle.NOT_HELD: "The job has left the queue; finishd's job transform would have held it.",
     Obstacle.NOT_LEADER: "This is a part of a heterogeneous job, whose leader decides for all.",
 }
@@ -30,28 +30,16 @@ def confirm(
         return PURGED
     if verdict.user not in (None, live.user):
         return Decline(Code.WRONG_OWNER, f"The job belongs to {live.user}, not {verdict.user}.")
-    # Slurm also requeues running jobs, so acting on old news would kill healthy work.
+    # A scheduler may also requeue running jobs, so acting on old news would kill healthy work.
     if not same_attempt:
-        if verdict.scheduler is Scheduler.SLURM and live.phase is Phase.HELD and live.restarts:
-            return _requeued_and_held(verdict, live)
+        if live.phase is Phase.HELD and live.obstacle and live.obstacle_reason:
+            return Decline(Code(live.obstacle), live.obstacle_reason)
         if live.restarts == 0 and live.phase in (Phase.RUNNING, Phase.ENDED):
             return Decline(Code.CONTRADICTED, "The record's times are not those of the job.")
         return Decline(Code.SUPERSEDED, f"The job has moved on to an attempt that is {live.phase}.")
     if live.phase not in (Phase.ENDED, Phase.HELD):
         return Decline(Code.STILL_RUNNING, f"The scheduler says that the job is {live.phase}.")
     return _refuse_state(verdict, live) or _refuse_consent(live, policy) or _obstacle(verdict, live)
-
-
-def _requeued_and_held(verdict: JobVerdict, live: LiveJob) -> Decline:
-    """Slurm gives its own hold after a failure the same reason as a person's `requeuehold`."""
-    if live.obstacle is Obstacle.HELD_BY_PERSON:
-        return Decline(Code.HELD_BY_PERSON, "The job was requeued, and a person holds it.")
-    first = " add its suspect nodes to its ExcNodeList and" if verdict.suspect_nodes else ""
-    return Decline(
-        Code.HELD_BY_SITE,
-        "The job was requeued and is held, as after --requeue=expedite, RequeueExitHold or "
-        f"scontrol requeuehold. To run it again,{first} give: scontrol release {live.job_id}",
-    )
 
 
 def _refuse_state(verdict: JobVerdict, live: LiveJob) -> Decline | None:
@@ -90,4 +78,4 @@ def _obstacle(verdict: JobVerdict, live: LiveJob) -> Decline | None:
     for_memory = verdict.cause is Cause.HOST_OOM and verdict.decided_by is DecidedBy.SCHEDULER
     if live.obstacle is Obstacle.HELD_BY_SITE and for_memory:
         return None
-    return Decline(Code(live.obstacle), _OBSTACLES[live.obstacle])
+    return Decline(Code(live.obstacle), live.obstacle_reason or _OBSTACLES[live.obstacle])

@@ -1,59 +1,67 @@
-"""The restart stage's line to the schedulers, and its patience with one that does not answer."""
+"""The one way to bear a scheduler, or its accounting, that does not answer."""
 
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import TypeVar
 
 import structlog
 
-from finishd.config.settings import Config
+from finishd.backoff import Backoff
 from finishd.errors import SchedulerUnavailableError
-from finishd.model.ending import Scheduler
-from finishd.model.live import LiveJob
-from finishd.schedulers.controls import make_control
 
 log = structlog.get_logger()
 
-FRESH_S = 2
-"""The oldest answer that is acted on. Whoever else requeues a Slurm job meanwhile, the job then
-waits for at least 5 s, and until it runs a second requeue is refused and does no harm."""
-RETRY_S = 2
+Answer = TypeVar("Answer")
+
+_LONGEST_REST_S = 60
+_MOST_DOUBLINGS = 10
 
 
-class Schedulers:
-    def __init__(self, config: Config) -> None:
-        self.controls = {each: make_control(each, config) for each in Scheduler}
-        self._wait_s = config.restart.scheduler_wait_s
-        self._outages: dict[Scheduler, tuple[float, float]] = {}
-        """When each began, and when it was last seen."""
-        self._longest_gap_s = max(config.of(each).command_timeout_s for each in Scheduler) + 30
-        self._answers: dict[Scheduler, tuple[float, dict[str, LiveJob]]] = {}
+class Gateway:
+    """Keeps track of one service's outages, and logs when each begins and ends.
 
-    def look_up(self, scheduler: Scheduler, job_ids: Sequence[str]) -> dict[str, LiveJob]:
+    A caller that can do without an answer uses `ask`. One that needs it tries again in its own
+    time, and reports each try with `failed` or `answered`.
+    """
+
+    def __init__(self, service: str, effect: str, **fields: str) -> None:
+        """The log's lines are `SERVICE_unavailable` and `SERVICE_available`, with these fields."""
+        self.problem: str | None = None
+        """Why the last try failed."""
+        self._service, self._effect, self._fields = service, effect, fields
+        self._failures = 0
+        self._began_at = self._failed_at = self._rests_until = 0.0
+
+    def ask(self, question: Callable[[], Answer]) -> Answer | None:
+        """None if the service does not answer, or is being left alone after it did not."""
         asked_at = time.monotonic()
-        jobs = self.controls[scheduler].look_up(job_ids) if job_ids else {}
-        self._answers[scheduler] = asked_at, jobs
-        return jobs
+        if asked_at < self._rests_until:
+            return None
+        try:
+            answer = question()
+        except SchedulerUnavailableError as error:
+            self.failed(error)
+            # The rest goes by what the try cost: a timeout holds the caller up, a refusal does not.
+            rests = Backoff(2 * (self._failed_at - asked_at), _LONGEST_REST_S)
+            rest_s = rests.pause_s(min(self._failures, _MOST_DOUBLINGS))
+            self._rests_until = self._failed_at + rest_s
+            return None
+        self.answered()
+        return answer
 
-    def fresh(self, scheduler: Scheduler, job_id: str) -> LiveJob | None:
-        """The job as it is now. An answer serves once, since the caller goes on to act."""
-        asked_at, jobs = self._answers.get(scheduler, (0.0, {}))
-        if job_id in jobs and time.monotonic() - asked_at < FRESH_S:
-            return jobs.pop(job_id)
-        return self.controls[scheduler].look_up([job_id]).get(job_id)
-
-    def forget_answers(self) -> None:
-        self._answers.clear()
-
-    def worth_retrying(self, scheduler: Scheduler, error: SchedulerUnavailableError) -> bool:
-        """Note a failure. False if the commands are missing or the outage has lasted too long."""
+    def failed(self, error: SchedulerUnavailableError, longest_gap_s: float = math.inf) -> float:
+        """How long the outage has lasted. After a longer gap between tries it counts as new."""
         now = time.monotonic()
-        began_at, seen_at = self._outages.get(scheduler, (now, now))
-        if now - seen_at > self._longest_gap_s:
-            began_at = now
-        self._outages[scheduler] = began_at, now
-        if began_at == now:
-            log.warning("scheduler_unavailable", scheduler=scheduler.value, error=str(error))
-        return self.controls[scheduler].available() and now - began_at < self._wait_s
+        if not self._failures or now - self._failed_at > longest_gap_s:
+            self._failures, self._began_at = 0, now
+            event = f"{self._service}_unavailable"
+            log.warning(event, **self._fields, problem=str(error), effect=self._effect)
+        self._failures += 1
+        self.problem, self._failed_at = str(error), now
+        return now - self._began_at
 
-    def answered(self, scheduler: Scheduler) -> None:
-        self._outages.pop(scheduler, None)
+    def answered(self) -> None:
+        if self._failures:
+            log.info(f"{self._service}_available", **self._fields)
+        self.problem, self._failures = None, 0

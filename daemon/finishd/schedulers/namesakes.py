@@ -5,45 +5,19 @@ differs, the later ending gets an id of its own.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
+from finishd.model.ending import Ending, make_attempt_id
+from finishd.schedulers import SCHEDULERS
+from finishd.schedulers.base import Traits
 
 _NUMBERED = 8
 """So many namesakes are told apart by comparing them. Any more get their id from their traits."""
 
 
-class Traits(NamedTuple):
-    """What two records of one attempt agree on, if both say it."""
-
-    owner: str | int | None
-    exit: tuple[int | None, int | None] | None
-    submitted_s: int | None
-    global_job_id: str | None
-
-    def contradict(self, other: "Traits") -> bool:
-        pairs = zip(self, other, strict=True)
-        return any(a is not None and b is not None and a != b for a, b in pairs)
-
-
 def traits_of(ending: Ending) -> Traits:
-    code, signal, details = ending.exit_code, ending.signal, ending.details
-    if ending.scheduler is Scheduler.SLURM:
-        # jobcomp, sacct, squeue and a requeue's second record word a killed job differently.
-        plain = code is not None and code < 128 and "seen_in" not in details
-        plain = plain and ending.state in (State.COMPLETED, State.FAILED)
-        return Traits(details.get("uid"), (code, None) if plain else None, None, None)
-    status = None if code is None and signal is None else (code, signal)
-    # The year and the pass of a repeated hour may be guesses, so only minute and second count.
-    at = ending.submitted_at
-    return Traits(
-        ending.user,
-        status,
-        at.minute * 60 + at.second if at else None,
-        details.get("global_job_id"),
-    )
+    return SCHEDULERS[ending.scheduler].traits(ending)
 
 
 def set_apart(ending: Ending, holder: Callable[[str], Traits | None]) -> Ending:

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import msgspec
 
-from finishd.errors import InputError
+from finishd.errors import InputError, either
 from finishd.files.unpack import (
     MAGIC_BYTES,
     DamagedError,
@@ -24,11 +24,11 @@ from finishd.files.unpack import (
     Unpacker,
     packing_of,
 )
-from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
-from finishd.schedulers.condor.authors import as_jobs_of, ordinary_author
-from finishd.schedulers.condor.reader import CondorReader
-from finishd.schedulers.namesakes import Traits, set_apart, traits_of
-from finishd.schedulers.readers import detect_scheduler, make_reader
+from finishd.model.ending import Ending, Scheduler
+from finishd.schedulers import SCHEDULERS, detect_scheduler, make_reader
+from finishd.schedulers.base import Traits
+from finishd.schedulers.jobs import as_jobs_of
+from finishd.schedulers.namesakes import set_apart, traits_of
 from finishd_parsers.records import (
     HOLE,
     MAX_EXPANSION,
@@ -81,20 +81,17 @@ def read_endings(
                 if ending.attempt_id in seen:
                     ending = set_apart(ending, lambda id_: seen[id_][1] if id_ in seen else None)
                 earlier = seen.get(ending.attempt_id)
-                # LSF never repeats itself, so within one file each record stands.
-                if not earlier or (earlier[0] == this_file and ending.scheduler is Scheduler.LSF):
+                each_stands = not SCHEDULERS[ending.scheduler].repeats_records
+                if not earlier or (earlier[0] == this_file and each_stands):
                     seen[ending.attempt_id] = this_file, traits_of(ending)
                     yield ending
         except InputError as error:
             if on_unreadable is None:
                 raise
             on_unreadable(error)
-    # No later event will report an HTCondor run that was lost just before the logs end.
-    condor = CondorReader(cluster or DEFAULT_CLUSTER, zone)
     for (scheduler, author), remembered in notes.items():
-        if scheduler is Scheduler.CONDOR:
-            lost = as_jobs_of(author, condor.finish(remembered))
-            yield from (ending for ending in lost if ending.attempt_id not in seen)
+        last = make_reader(scheduler, cluster=cluster, zone=zone).finish(remembered)
+        yield from (ending for ending in as_jobs_of(author, last) if ending.attempt_id not in seen)
 
 
 def describe(name: str, record: Malformed) -> str:
@@ -128,7 +125,7 @@ def _read_file(
         if scheduler is None:
             return
         reader = make_reader(scheduler, cluster=cluster, zone=zone)
-        author = ordinary_author(scheduler, log.uid) if wary else None
+        author = SCHEDULERS[scheduler].ordinary_author(log.uid) if wary else None
         offset = 0
         pieces, rest = _apart_at_holes(chain([rest], log.chunks)), b""
         for piece, final in pieces:
@@ -168,7 +165,7 @@ def _detect(name: str, chunks: Iterator[bytes]) -> tuple[Scheduler | None, bytes
     if not head.decode("utf-8-sig", "replace").strip():
         return None, b""
     raise InputError(
-        f"{name} is not an LSF lsb.acct, a Slurm jobcomp file or an HTCondor event log "
+        f"{name} is not {either(plugin.log_title for plugin in SCHEDULERS.values())} "
         "(for a job's output use `finishd analyze`, for an sacct export `finishd report sacct`)"
     )
 

@@ -6,10 +6,12 @@ from functools import partial
 
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
-from finishd.errors import ConfigError, InputError
+from finishd.errors import ConfigError, InputError, either
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
 from finishd.model.restarts import Step
+from finishd.schedulers import path_flags
+from finishd.schedulers.slurm.settings import slurm_section
 from finishd.service.process import Settings, own_store
 from finishd.service.supervisor import supervise
 from finishd.service.switch import Switch
@@ -37,8 +39,8 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
         output = partial(_output, store, sources)
         stages: list[Stage] = [
             *sources,
-            Switch("sacct", config, lambda c: c.slurm.sacct, partial(_sacct, store)),
-            Switch("output", config, lambda c: bool(c.slurm.output), output),
+            Switch("sacct", config, lambda c: slurm_section(c).sacct, partial(_sacct, store)),
+            Switch("output", config, lambda c: bool(slurm_section(c).output), output),
             Switch("triage", config, partial(_runs, store, Queue.TRIAGE), partial(_triage, store)),
             Switch(
                 "restart", config, partial(_runs, store, Queue.RESTART), partial(_restart, store)
@@ -55,26 +57,24 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
 
 def check_sources(config: Config) -> None:
     """Refuse settings under which the daemon would run and never report anything."""
-    named = {f"{scheduler}.logs": config.of(scheduler).logs for scheduler in Scheduler}
-    named["slurm.output"] = config.slurm.output
-    if not any(named.values()) and not config.slurm.sacct:
+    if not any(config.of(scheduler).has_source for scheduler in Scheduler):
         raise ConfigError(
-            "nothing to follow: name a log with --lsf, --slurm, --condor or --slurm-output, "
+            f"nothing to follow: name a log with {either(path_flags())}, "
             "or let `finishd init` write a config"
         )
-    for key, texts in named.items():
-        for text in texts:
+    for scheduler, key in path_flags().values():
+        for text in getattr(config.of(scheduler), key):
             if os.path.isdir(Pattern(text).path):  # noqa: PTH112
                 raise ConfigError(
-                    f"{key}: {text} is a folder; name the log in it, or use a quoted glob "
-                    f"such as '{text.rstrip('/')}/*.log'"
+                    f"{scheduler}.{key}: {text} is a folder; name the log in it, or use a "
+                    f"quoted glob such as '{text.rstrip('/')}/*.log'"
                 )
     if not config.triage.in_daemon and not config.amqp.enabled:
         raise ConfigError("triage.in_daemon = false leaves triage to workers, so set amqp.url")
 
 
 def check_rules_and_model(config: Config) -> None:
-    if config.triage.in_daemon or config.slurm.output:
+    if config.triage.in_daemon or slurm_section(config).output:
         from finishd.stages.triage.pipeline import check_triage
 
         check_triage(config)

@@ -6,6 +6,7 @@ import time
 from finishd.config.settings import Config
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
+from finishd.schedulers import SCHEDULERS
 from finishd.stages.stage import Stage
 from finishd.store import past_attempts, plans, positions
 from finishd.store.database import Store
@@ -50,6 +51,7 @@ class Housekeeping(Stage):
 
         past_attempts.prune(store, cutoff)
         plans.prune(store, cutoff)
-        positions.forget_jobs(store, cutoff, long_ago)
+        ended_keys = (key for plugin in SCHEDULERS.values() for key in plugin.notes_on_ended_jobs)
+        positions.forget_jobs(store, cutoff, long_ago, ended_keys)
         positions.forget_output_files(store, cutoff, lambda path: not os.path.lexists(path))
         positions.forget_logs(store, long_ago, left_a_glob)

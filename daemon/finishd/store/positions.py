@@ -1,6 +1,6 @@
 """How far each source has been read, and what its reader remembers. Paths are given as text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -63,9 +63,13 @@ def reported_from_output(store: Store) -> StoredNotes:
     return StoredNotes(store, "reported-from-output")
 
 
-def forget_jobs(store: Store, ended_before: float, unfinished_before: float) -> None:
+def forget_jobs(
+    store: Store, ended_before: float, unfinished_before: float, ended_keys: Iterable[str]
+) -> None:
+    """`ended_keys` begin the keys of readers' notes on jobs that have ended."""
     reported_from_output(store).forget_before(ended_before)
-    notes.forget_before(store, READER_SCOPES, ended_before, key_prefix="derived:")
+    for prefix in ended_keys:
+        notes.forget_before(store, READER_SCOPES, ended_before, key_prefix=prefix)
     notes.forget_before(store, READER_SCOPES, unfinished_before)
 
 

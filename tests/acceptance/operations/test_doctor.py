@@ -10,8 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from finishd.checkup import host, schedulers
+from finishd.checkup import host
 from finishd.config.load import load_config
+from finishd.schedulers import SCHEDULERS
 from tests.acceptance.operations.harness import NO_SCHEDULER, closed_port, doctor, said
 from tests.support import labs
 from tests.support.commands import finishd, json_lines
@@ -50,7 +51,7 @@ def test_init_finds_slurm_and_doctor_checks_it(slurm, tmp_path):
 
 
 def test_init_finds_htcondor_and_doctor_names_what_its_config_lacks(condor, tmp_path):
-    env = only(tmp_path / "bin", condor, *schedulers.site.PROGRAMS["condor"])
+    env = only(tmp_path / "bin", condor, *SCHEDULERS["condor"].checkup().programs)
     config = tmp_path / "finishd.toml"
     finishd("init", "--config", config, "--service", "--state-dir", tmp_path, env=env)
     assert load_config(config).condor.logs == (str(condor.log),)

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.model.decision import Changes
+from finishd.schedulers.base import RefusedError
 from finishd.schedulers.condor.control import CondorControl
-from finishd.schedulers.control import RefusedError
 from tests.acceptance.restart.harness import BUG, ECC, PATIENCE_S, about, wait_for
 from tests.support import labs
 from tests.support.commands import running

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from finishd.follow import cursor, holes, ledger
 from finishd.follow.log import FollowedLog
 from finishd.model.ending import Scheduler
-from finishd.schedulers.readers import make_reader
+from finishd.schedulers import make_reader
 from finishd.stages.ingest.sink import StoreSink
 from finishd.store import messages, set_aside
 from finishd.store.database import Store

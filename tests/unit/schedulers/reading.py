@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from finishd.model.ending import Scheduler
-from finishd.schedulers.readers import make_reader
-from finishd.schedulers.reading import Batch
+from finishd.schedulers import make_reader
+from finishd.schedulers.base import Batch
 from finishd_parsers.records import MAX_RECORD_BYTES
 
 WRITTEN_AT = datetime(2026, 12, 25, 12, tzinfo=UTC)

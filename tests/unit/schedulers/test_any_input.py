@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finishd.model.message import decode, encode, finished_message
-from finishd.schedulers.readers import detect_scheduler
+from finishd.schedulers import detect_scheduler
 from finishd_parsers.records import MAX_RECORD_BYTES
 from tests.support.records import LEGACY_DATE, condor_events, lsf_record, slurm_record
 from tests.unit.schedulers.reading import read

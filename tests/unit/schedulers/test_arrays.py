@@ -3,6 +3,8 @@ import json
 import pytest
 
 from finishd.model.message import decode, encode, finished_message
+from finishd.stages.triage.pipeline import group_of
+from tests.support.endings import ending
 from tests.support.records import condor_events, lsf_record, slurm_record
 from tests.unit.schedulers.reading import only
 
@@ -16,8 +18,8 @@ from tests.unit.schedulers.reading import only
     ],
 )
 def test_a_task_names_its_array(scheduler, record, ids):
-    ending = decode(encode(finished_message(only(scheduler, record)))).data
-    assert (ending.job_id, ending.array_id) == ids
+    task = decode(encode(finished_message(only(scheduler, record)))).data
+    assert (task.job_id, task.array_id) == ids
 
 
 @pytest.mark.parametrize(("scheduler", "record"), [("slurm", slurm_record), ("lsf", lsf_record)])
@@ -25,3 +27,13 @@ def test_the_message_of_any_other_job_does_not_grow(scheduler, record):
     body = encode(finished_message(only(scheduler, record(7))))
     assert "array_id" not in json.loads(body)["data"]
     assert not decode(body).data.array_id
+
+
+def test_a_users_lone_htcondor_jobs_share_one_turn_and_each_large_cluster_has_its_own():
+    def group(job_id):
+        array_id = job_id.partition(".")[0]
+        return group_of(ending(job_id, "condor", user="ann", array_id=array_id))
+
+    assert group("23.0") == group("24.0")
+    assert group("25.1") == group("25.2")
+    assert len({group("23.0"), group("25.1"), group("26.1")}) == 3

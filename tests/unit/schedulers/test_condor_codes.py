@@ -3,7 +3,7 @@
 import pytest
 
 from finishd.model.live import LiveJob, Phase
-from finishd.schedulers.facts import fact_of
+from finishd.schedulers import fact_of
 from tests.unit.schedulers.test_facts import evicted, held, log_says, verdict_of
 
 

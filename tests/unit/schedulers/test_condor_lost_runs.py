@@ -8,8 +8,8 @@ import pytest
 from finishd.config.restart import RestartConfig
 from finishd.model.verdict import JobVerdict
 from finishd.policy.screen import screen
+from finishd.schedulers import fact_of
 from finishd.schedulers.condor.reader import CondorReader
-from finishd.schedulers.facts import fact_of
 from finishd.triage.combine import combine
 from finishd.triage.reading import Reading
 from tests.support.records import EPOCH, condor_event, condor_events, condor_status

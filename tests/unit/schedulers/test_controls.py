@@ -10,9 +10,9 @@ from finishd.config.schedulers import SchedulerConfig
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import Scheduler
+from finishd.schedulers import make_control
 from finishd.schedulers.commands import Commands
-from finishd.schedulers.control import consent_in
-from finishd.schedulers.controls import make_control
+from finishd.schedulers.jobs import consent_in
 from finishd.schedulers.slurm.placement import Node, replaceable
 from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_time
 from finishd_parsers.slurm.squeue import parse_squeue

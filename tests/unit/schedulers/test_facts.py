@@ -5,7 +5,7 @@ import pytest
 from finishd.model.ending import State
 from finishd.model.live import LiveJob, Phase
 from finishd.model.verdict import Cause, DecidedBy, Evidence, Progress, Verdict
-from finishd.schedulers.facts import fact_of
+from finishd.schedulers import fact_of
 from finishd.triage.combine import combine, needs_model
 from finishd.triage.reading import GUESS, Reading
 from tests.support.endings import ending

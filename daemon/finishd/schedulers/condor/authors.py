@@ -5,28 +5,18 @@ An HTCondor user log is written with its user's rights, so that user can put any
 
 import os
 import pwd
-from collections.abc import Iterable
-
-from msgspec.structs import replace
-
-from finishd.model.ending import Ending, Scheduler
 
 _FIRST_PERSON_UID = 500
 """Below this are root and services. People start at 1000, or at 500 on older Red Hat sites."""
 
 
-def ordinary_author(scheduler: Scheduler, uid: int) -> str | None:
+def ordinary_author(uid: int) -> str | None:
     """The user whose jobs alone a log owned by `uid` may speak of; None if it speaks for all."""
-    if scheduler is not Scheduler.CONDOR or uid < _FIRST_PERSON_UID or uid == os.getuid():
+    if uid < _FIRST_PERSON_UID or uid == os.getuid():
         return None
     name = _name_of(uid)
     of_condor = name == "condor" or os.environ.get("CONDOR_IDS", "").startswith(f"{uid}.")
     return None if of_condor else name
-
-
-def as_jobs_of(author: str | None, endings: Iterable[Ending]) -> list[Ending]:
-    """Output is read with the rights of `user`, and no other user's job is looked at or touched."""
-    return [replace(each, user=author) for each in endings] if author else list(endings)
 
 
 def _name_of(uid: int) -> str:

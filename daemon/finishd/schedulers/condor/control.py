@@ -15,13 +15,12 @@ from msgspec.structs import replace
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
-from finishd.model.ending import DEFAULT_CLUSTER, Ending, State
+from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, State
 from finishd.model.live import LiveJob, Obstacle, Phase
+from finishd.schedulers.base import Control, Fitted, RefusedError
 from finishd.schedulers.commands import Commands
-from finishd.schedulers.condor import queue
-from finishd.schedulers.control import (
-    Fitted,
-    RefusedError,
+from finishd.schedulers.condor import holds, queue
+from finishd.schedulers.jobs import (
     absolute,
     distinct_files,
     recorded_job,
@@ -38,14 +37,13 @@ _MACHINE = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 _UNREACHABLE = re.compile("connect|locate|find address|timed? ?out", re.IGNORECASE)
 # The shadow writes the event and updates the queue one after the other.
 _EVENT_TO_QUEUE = timedelta(minutes=2)
+_LONGEST_LAG_S = 100
 
 
-class CondorControl:
-    forgets_soon = False
-
+class CondorControl(Control):
     def __init__(self, config: Config) -> None:
-        self._commands = Commands(config.condor)
-        self._cluster = config.condor.cluster or DEFAULT_CLUSTER
+        self._commands = Commands(config.of(Scheduler.CONDOR))
+        self._cluster = config.of(Scheduler.CONDOR).cluster or DEFAULT_CLUSTER
 
     def available(self) -> bool:
         return self._commands.exist("condor_q", "condor_history")
@@ -73,19 +71,23 @@ class CondorControl:
             return False
         return abs(live.ended_at - ending.ended_at) <= _EVENT_TO_QUEUE
 
+    def still_ending(self, ending: Ending, live: LiveJob) -> bool:
+        """HTCondor writes an event before its queue knows of it."""
+        if live.phase is not Phase.RUNNING:
+            return super().still_ending(ending, live)
+        lately = time.time() - ending.ended_at.timestamp() < _LONGEST_LAG_S
+        return lately and live.started_at is not None and live.started_at < ending.ended_at
+
     def as_recorded(self, ending: Ending) -> LiveJob:
         details = ending.details
         in_dag = details.get("dag_node") or details.get("dagman_job_id")
         held = ending.state is State.HELD
-        obstacle = queue.hold_obstacle(details.get("hold_code")) if held else None
+        obstacle = holds.obstacle(details.get("hold_code")) if held else None
         return replace(
             recorded_job(ending),
             first_submitted_at=ending.submitted_at,
             obstacle=Obstacle.DAG_NODE if in_dag else obstacle,
         )
-
-    def attempt_id(self, cluster: str, live: LiveJob) -> str | None:
-        return None
 
     def output_files(self, ending: Ending, live: LiveJob | None) -> tuple[Path, ...]:
         if live is not None:
@@ -119,12 +121,6 @@ class CondorControl:
         if edits := self._edits(live, changes):
             self._act("condor_qedit", "-constraint", this_hold, *edits)
         self._act("condor_release", "-reason", "restarted by finishd", "-constraint", this_hold)
-
-    def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
-        return Fitted(changes)
-
-    def stranded_dependents(self, live: LiveJob) -> tuple[str, ...]:
-        return ()
 
     def _edits(self, live: LiveJob, changes: Changes) -> list[str]:
         edits = []

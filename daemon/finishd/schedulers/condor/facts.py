@@ -10,10 +10,9 @@ from finishd.model.fact import READ_THE_LOG, RUN_AGAIN, STATES, Fact, exit_fact
 from finishd.model.live import LiveJob, Phase
 from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Cause
+from finishd.schedulers.condor import holds
 
-_BY_PERSON = (1, 15, 16)
-_OUT_OF_RESOURCES = 34
-_BY_POLICY = (3, 21, 26, _OUT_OF_RESOURCES)
+_BY_POLICY = (holds.BY_JOB_POLICY, holds.BY_STARTD, holds.BY_SITE_POLICY, holds.OUT_OF_RESOURCES)
 _OUTPUT_TRANSFER, _INPUT_TRANSFER = 12, 13
 _MEMORY, _DISK = 102, 104
 _FIRST_EVICTION_CODE, _SHADOW_EXCEPTION, _RECONNECT_FAILED, _REMOVED = 1000, 1002, 1008, 1023
@@ -40,7 +39,7 @@ _AT_START = {
     22: Cause.CONFIGURATION,
 }
 _CODES = {
-    **dict.fromkeys(_BY_PERSON, Cause.CANCELLED),
+    **dict.fromkeys(holds.BY_PERSON, Cause.CANCELLED),
     4: Cause.PERMISSION,
     **dict.fromkeys((5, 25, 27, 32, 33), Cause.CONFIGURATION),
     **dict.fromkeys((20, 46, 47), Cause.TIME_LIMIT),
@@ -130,7 +129,7 @@ def _hold(code: object, subcode: object, reason: str) -> Fact:
     subcode = subcode if isinstance(subcode, int) else 0
 
     def held(cause: Cause, *, firm: bool = True, ran: bool = True) -> Fact:
-        summary = "A person held the job." if code in _BY_PERSON else "The job was held."
+        summary = "A person held the job." if code in holds.BY_PERSON else "The job was held."
         advice = _ADVICE.get(cause, _MEND)
         return Fact(cause, summary, advice, firm, ran, None if firm else reason or None)
 
@@ -152,13 +151,13 @@ def _hold(code: object, subcode: object, reason: str) -> Fact:
             return held(_ERRNOS[subcode], ran=ran)
         return held(Cause.FILESYSTEM, firm=False, ran=ran)
     if code in _BY_POLICY:
-        if code in (21, _OUT_OF_RESOURCES) and subcode in (_MEMORY, _DISK):
+        if code in (21, holds.OUT_OF_RESOURCES) and subcode in (_MEMORY, _DISK):
             return held(Cause.HOST_OOM if subcode == _MEMORY else Cause.DISK_FULL)
         # An expression that names several limits does not say which of them was passed.
         limits = [cause for cause, words in _LIMITS.items() if words.search(reason)]
         if len(limits) == 1 and "OnExitHold" not in reason:
             return held(limits[0])
-        if code == _OUT_OF_RESOURCES:
+        if code == holds.OUT_OF_RESOURCES:
             return held(Cause.HOST_OOM)
     return held(Cause.UNKNOWN, firm=False)
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from finishd.schedulers.reading import Notes
+from finishd.schedulers.base import Notes
 from finishd_parsers.condor.event import JobAd
 
 REMEMBERED_TERMINATIONS = 1000

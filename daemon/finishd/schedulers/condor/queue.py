@@ -13,7 +13,8 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import State
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.control import absolute
+from finishd.schedulers.condor import holds
+from finishd.schedulers.jobs import absolute
 from finishd_parsers.records import decode
 from finishd_parsers.times import from_epoch
 
@@ -26,9 +27,6 @@ _ATTRIBUTES = (
     "GlobalJobId"
 )
 _PHASES = {1: Phase.PENDING, 3: Phase.ENDED, 4: Phase.ENDED, 5: Phase.HELD, 6: Phase.COMPLETING}
-# condor_hold, submitted on hold, and input being spooled.
-_HELD_BY_PERSON = (1, 15, 16)
-_HELD_BY_SITE = 26
 _SHADOW_EXIT_S = 10
 _CLUSTERS_A_QUERY = 1000
 # The history is searched from its end, and a job that has just ended is near it.
@@ -146,17 +144,10 @@ def _obstacle(ad: Ad) -> Obstacle | None:
         return Obstacle.INTERACTIVE
     if _number(ad, "jobstatus") != 5:
         return Obstacle.NOT_HELD
-    obstacle = hold_obstacle(_number(ad, "holdreasoncode"))
+    obstacle = holds.obstacle(_number(ad, "holdreasoncode"))
     if ad.get("periodicrelease") and obstacle is not Obstacle.HELD_BY_PERSON:
         return Obstacle.SCHEDULER_RESTARTS
     return obstacle
-
-
-def hold_obstacle(code: object) -> Obstacle | None:
-    # Tools that hold a job on a person's behalf do not always give a code.
-    if code in _HELD_BY_PERSON or not code:
-        return Obstacle.HELD_BY_PERSON
-    return Obstacle.HELD_BY_SITE if code == _HELD_BY_SITE else None
 
 
 def _expression(value: object) -> str:

@@ -7,15 +7,16 @@ from itertools import zip_longest
 import msgspec
 
 from finishd.model.ending import Ending
+from finishd.schedulers.base import Batch, Notes, Reader
+from finishd.schedulers.condor import holds
 from finishd.schedulers.condor.endings import RUN_LOST, STATES, condor_ending
 from finishd.schedulers.condor.notes import History, Job, Loss, Run
-from finishd.schedulers.reading import Batch, Notes
 from finishd_parsers.condor.event import Code, Event, parse_event_time
 from finishd_parsers.condor.log import parse_events
 from finishd_parsers.records import MAX_RECORD_BYTES, Malformed
 from finishd_parsers.times import OUT_OF_ORDER, to_utc
 
-_POLICY_HOLDS = (3, 26)
+_POLICY_HOLDS = (holds.BY_JOB_POLICY, holds.BY_SITE_POLICY)
 _TIMED = frozenset({Code.SUBMIT, Code.EXECUTE, *RUN_LOST, *STATES})
 _SAME_RUN = timedelta(seconds=60)
 """A hold or removal this soon after a run stopped is what stopped it."""
@@ -23,7 +24,7 @@ _MAX_AWAITED = 10_000
 """Any further lost run is reported by its job's own next event."""
 
 
-class CondorReader:
+class CondorReader(Reader):
     def __init__(self, cluster: str, zone: tzinfo) -> None:
         self._cluster = cluster
         self._zone = zone

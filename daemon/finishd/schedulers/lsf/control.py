@@ -1,25 +1,24 @@
 """Look up and requeue LSF jobs. Written from LSF's manuals; it has not met a real LSF."""
 
-import functools
 import pwd
 import re
-import time
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from cachetools import TTLCache, cached
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
-from finishd.model.ending import DEFAULT_CLUSTER, Ending, State
+from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, State
 from finishd.model.live import LiveJob, Obstacle, Phase
+from finishd.schedulers.base import Control, RefusedError
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.control import (
-    Fitted,
-    RefusedError,
+from finishd.schedulers.jobs import (
     consent_in,
     distinct_files,
     recorded_job,
@@ -48,11 +47,11 @@ _IDS_A_QUERY = 2500
 _RERUNNABLE, _INTERACTIVE = 0x4000, 0x4000000
 
 
-class LsfControl:
-    forgets_soon = False
+class LsfControl(Control):
+    """It changes no job: bmod refuses one that has ended, and would replace its requirements."""
 
     def __init__(self, config: Config) -> None:
-        self._commands = Commands(config.lsf)
+        self._commands = Commands(config.of(Scheduler.LSF))
         self._zone = config.zone
         self._cluster: str | None = None
 
@@ -62,11 +61,7 @@ class LsfControl:
     def reaches(self, cluster: str) -> bool:
         if cluster == DEFAULT_CLUSTER:
             return True
-        if self._cluster is None:
-            said = decode(self._commands.output("lsid"))
-            if not (found := re.search(r"My cluster name is (\S+)", said)):
-                raise SchedulerUnavailableError("lsid names no cluster")
-            self._cluster = found[1]
+        self._cluster = self._cluster or cluster_name(self._commands)
         return cluster == self._cluster
 
     def look_up(self, job_ids: Sequence[str]) -> dict[str, LiveJob]:
@@ -148,9 +143,6 @@ class LsfControl:
             obstacle=_recorded_obstacle(ending),
         )
 
-    def attempt_id(self, cluster: str, live: LiveJob) -> str | None:
-        return None
-
     def output_files(self, ending: Ending, live: LiveJob | None) -> tuple[Path, ...]:
         if not (job := _JOB_ID.fullmatch(ending.job_id)):
             return ()
@@ -179,15 +171,11 @@ class LsfControl:
             lambda found: str(patterns.get(found[1]) or found[0]), ending.workdir or "."
         )
         if not folder.startswith("/"):
-            folder = f"{_home(ending.user, time.monotonic() // _HOME_LIFE_S) or '.'}/{folder}"
+            folder = f"{_home(ending.user) or '.'}/{folder}"
         folder = folder.rstrip("/")
         return distinct_files(
             file(ending.details.get("out_file"), "out"), file(ending.details.get("err_file"), "err")
         )
-
-    def fit(self, live: LiveJob, wanted: Changes) -> Fitted:
-        # bmod refuses a job that has ended, and replaces a requirement rather than adding to it.
-        return Fitted(Changes(not_before=wanted.not_before))
 
     def restart(self, live: LiveJob, changes: Changes) -> None:
         # With -e only a job that has exited is touched; without, a running one would be killed.
@@ -196,11 +184,11 @@ class LsfControl:
             refused = _REFUSALS.search(done.complaint)
             raise (RefusedError if refused else SchedulerUnavailableError)(done.complaint)
 
-    def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
-        return Fitted(changes)
 
-    def stranded_dependents(self, live: LiveJob) -> tuple[str, ...]:
-        return ()
+def cluster_name(commands: Commands) -> str:
+    if found := re.search(r"My cluster name is (\S+)", decode(commands.output("lsid"))):
+        return found[1]
+    raise SchedulerUnavailableError("lsid names no cluster")
 
 
 def _id_of(record: dict[str, str]) -> str:
@@ -234,8 +222,8 @@ def _recorded_obstacle(ending: Ending) -> Obstacle | None:
     return None
 
 
-@functools.lru_cache(maxsize=4096)
-def _home(user: str | None, _period: float) -> str | None:
+@cached(TTLCache(maxsize=4096, ttl=_HOME_LIFE_S), lock=threading.Lock())
+def _home(user: str | None) -> str | None:
     try:
         return pwd.getpwnam(user or "").pw_dir
     except (KeyError, ValueError):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from msgspec import UNSET
 
 from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
+from finishd.schedulers.base import Batch, Notes, Reader
 from finishd.schedulers.lsf.legacy import finish_body
-from finishd.schedulers.reading import Batch, Notes
 from finishd_parsers.framing import clip
 from finishd_parsers.lsf.acct import parse_acct
 from finishd_parsers.lsf.finish import JobFinish
@@ -26,7 +26,7 @@ _STATES: dict[str | None, State] = {
 }
 
 
-class LsfReader:
+class LsfReader(Reader):
     """Needs no notes: a record says all there is to say."""
 
     def __init__(self, cluster: str, *, legacy: bool = False) -> None:

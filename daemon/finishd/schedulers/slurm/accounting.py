@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ import msgspec
 
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import Ending
-from finishd.schedulers.control import absolute
-from finishd.schedulers.reading import Notes
+from finishd.schedulers.base import Notes
+from finishd.schedulers.jobs import absolute
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.endings import nodes_in, slurm_ending
 from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for
@@ -23,7 +23,7 @@ from finishd_parsers.times import from_epoch
 from finishd_parsers.units import parse_count
 
 FAILED_NODE_FROM = (23, 2)
-_FILES_FROM = (24, 5)
+FILES_FROM = (24, 5)
 _WHOLE_EXIT_CODES_FROM = (25, 11)
 _ENDED_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _TASK = re.compile(r"([0-9]+)_([0-9]+)")
@@ -66,6 +66,11 @@ class Row(NamedTuple):
         return f"{self.JobIDRaw}@{self.Submit}{' resized' if self.State == 'RESIZING' else ''}"
 
     @property
+    def job_id(self) -> str:
+        """As in an ending."""
+        return self.JobID if "_" in self.JobID else self.JobIDRaw
+
+    @property
     def details(self) -> dict[str, str | None]:
         """What only sacct says, and only in newer versions."""
         said = {"failed_node": self.FailedNode, "stdout": self.StdOut, "stderr": self.StdErr}
@@ -89,7 +94,15 @@ def ended_between(commands: SlurmCommands, start: int, end: int) -> list[Row]:
     """Every attempt that ended in this span, oldest first. Raises SchedulerUnavailableError."""
     # With states, the span is about the end, and jobs that never became eligible count too.
     span = f"--state={_ENDED_STATES}", f"--starttime={_utc(start)}", f"--endtime={_utc(end)}"
-    return sorted(rows_of(commands, *span), key=lambda row: (row.end_time, row.Submit))
+    return sorted(
+        rows_of(commands, "--allusers", *span), key=lambda row: (row.end_time, row.Submit)
+    )
+
+
+def ran_between(commands: SlurmCommands, uids: Iterable[int], start: int, end: int) -> list[Row]:
+    """These users' attempts that ran in this span. Raises SchedulerUnavailableError."""
+    span = "--state=R", f"--starttime={_utc(start)}", f"--endtime={_utc(end)}"
+    return rows_of(commands, f"--uid={','.join(map(str, uids))}", *span)
 
 
 def rows_of(commands: SlurmCommands, *filters: str) -> list[Row]:
@@ -98,11 +111,11 @@ def rows_of(commands: SlurmCommands, *filters: str) -> list[Row]:
     # A field that sacct does not know fails the whole query.
     fields = [name for name in Row._fields if name not in Row._field_defaults]
     fields += ["FailedNode"] if release >= FAILED_NODE_FROM else []
-    fields += ["StdOut", "StdErr"] if release >= _FILES_FROM else []
+    fields += ["StdOut", "StdErr"] if release >= FILES_FROM else []
     expands = Dialect(release).slurm_expands
     table = _sacct(commands, fields, *filters, *(["--expand-patterns"] if expands else []))
     rows = [Row(**cells, exit_code_cut=release < _WHOLE_EXIT_CODES_FROM) for cells in table]
-    if release < _FILES_FROM:
+    if release < FILES_FROM:
         return rows
     dialect = None if expands else _dialect(commands, rows, release)
     rows = [
@@ -118,7 +131,7 @@ def _sacct(commands: SlurmCommands, fields: Sequence[str], *filters: str) -> lis
     delimiter = f"|{secrets.token_hex(6)}|"
     done = commands.run(
         "sacct",
-        *("--allusers", "--allocations", "--duplicates", "--local", "--noconvert"),
+        *("--allocations", "--duplicates", "--local", "--noconvert"),
         *("--noheader", "--parsable", f"--delimiter={delimiter}"),
         f"--format={','.join(fields)}",
         *filters,

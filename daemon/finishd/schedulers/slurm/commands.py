@@ -1,10 +1,11 @@
 """Slurm's commands, and what they say about the site that seldom changes."""
 
-import math
 import re
-import time
+
+from cachetools import TTLCache, cachedmethod
 
 from finishd.config.schedulers import SchedulerConfig
+from finishd.errors import SchedulerUnavailableError
 from finishd.schedulers.commands import Commands
 from finishd_parsers.records import decode
 
@@ -17,7 +18,7 @@ class SlurmCommands(Commands):
 
     def __init__(self, config: SchedulerConfig) -> None:
         super().__init__(config)
-        self._answers: dict[tuple[str, ...], tuple[float, str]] = {}
+        self._answers: TTLCache[object, str] = TTLCache(maxsize=16, ttl=_KEEP_S)
 
     def release(self, program: str) -> tuple[int, int]:
         """Such as (24, 11). A site's wrapper that does not say counts as the oldest."""
@@ -29,15 +30,20 @@ class SlurmCommands(Commands):
         found = re.search(rf"^{name}\s*= (\S+)", self._kept("scontrol", "show", "config"), re.M)
         return found[1] if found else None
 
+    def cluster_name(self) -> str:
+        if (name := self.setting("ClusterName")) is None:
+            raise SchedulerUnavailableError("scontrol show config names no cluster")
+        return name
+
+    def has_database(self) -> bool:
+        return self.setting("AccountingStorageType") == "accounting_storage/slurmdbd"
+
     def host_names(self) -> dict[str, str]:
         """The short host name of each node that has another than its own name."""
         listing = self._kept("sinfo", "--all", "--Node", "--noheader", "-o", "%N %n")
         pairs = re.findall(r"^(\S+) ([A-Za-z][\w-]*)", listing, re.M)
         return {node: host for node, host in pairs if node != host}
 
+    @cachedmethod(lambda self: self._answers, lock=lambda self: self._lock)
     def _kept(self, *command: str) -> str:
-        asked_at, answer = self._answers.get(command, (-math.inf, ""))
-        if time.monotonic() - asked_at > _KEEP_S:
-            answer = decode(self.output(*command))
-            self._answers[command] = time.monotonic(), answer
-        return answer
+        return decode(self.output(*command))

@@ -7,12 +7,10 @@ never a hold to release that might be a person's.
 
 import math
 import re
-import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import structlog
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
@@ -20,9 +18,9 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending
 from finishd.model.live import LiveJob, Obstacle, Phase
-from finishd.schedulers.control import (
-    Fitted,
-    RefusedError,
+from finishd.schedulers.base import Control, Fitted, RefusedError
+from finishd.schedulers.gateway import Gateway
+from finishd.schedulers.jobs import (
     absolute,
     distinct_files,
     recorded_job,
@@ -31,12 +29,12 @@ from finishd.schedulers.control import (
 from finishd.schedulers.slurm import placement, queue
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.identity import slurm_attempt_id
+from finishd.schedulers.slurm.output_index import OutputIndex
 from finishd.schedulers.slurm.output_names import Dialect
 from finishd.schedulers.slurm.recall import recall
+from finishd.schedulers.slurm.settings import slurm_section
 from finishd_parsers.hostlist import compress_hostlist
 from finishd_parsers.units import parse_count, parse_size_bytes
-
-log = structlog.get_logger()
 
 # Anything else, a timeout above all, leaves open whether the command took effect.
 _REFUSALS = re.compile(
@@ -47,28 +45,28 @@ _REFUSALS = re.compile(
 # A job's processes can go on writing for KillWait after its end.
 _LAST_WORDS = timedelta(minutes=2)
 _MB = 2**20
-_RECALL_REST_S = 60
 
 
-class SlurmControl:
+class SlurmControl(Control):
     forgets_soon = True
 
     def __init__(self, config: Config) -> None:
-        self._commands = SlurmCommands(config.slurm)
+        section = slurm_section(config)
+        self._commands = SlurmCommands(section)
+        self._followed = OutputIndex(section.output)
         self._zone = config.zone
         self._cluster: str | None = None
         self._dialect = Dialect()
-        self._recall_from = 0.0
+        self._accounting = Gateway(
+            "sacct", "failed nodes and the logs of purged jobs may not be found"
+        )
 
     def available(self) -> bool:
         return self._commands.exist("squeue", "scontrol")
 
     def cluster_name(self) -> str:
         """ClusterName, as the controller has it. Asked once."""
-        if self._cluster is None:
-            self._cluster = self._commands.setting("ClusterName")
-        if self._cluster is None:
-            raise SchedulerUnavailableError("scontrol show config names no cluster")
+        self._cluster = self._cluster or self._commands.cluster_name()
         return self._cluster
 
     def reaches(self, cluster: str) -> bool:
@@ -85,24 +83,15 @@ class SlurmControl:
 
         That is `failed_node` from Slurm 23.02, and `stdout` and `stderr` from 24.05. Never raises.
         """
-        if time.monotonic() < self._recall_from or not self._commands.exist("sacct", "scontrol"):
+        unknown = [each for each in endings if each.details.get("seen_in") != "sacct"]
+        if not unknown or not self._commands.exist("sacct", "scontrol"):
             return {}
-        try:
-            asked = [
-                each
-                for each in endings
-                if each.details.get("seen_in") != "sacct" and self.reaches(each.cluster)
-            ]
-            return recall(self._commands, asked, self._zone)
-        except SchedulerUnavailableError as error:
-            # Asking a dead slurmdbd again at once would cost every batch its timeout.
-            self._recall_from = time.monotonic() + _RECALL_REST_S
-            log.warning(
-                "sacct_unavailable",
-                problem=str(error),
-                effect="failed nodes and the logs of purged jobs may not be found",
-            )
-            return {}
+
+        def ask() -> dict[str, Ending]:
+            ours = [each for each in unknown if self.reaches(each.cluster)]
+            return recall(self._commands, ours, self._zone)
+
+        return self._accounting.ask(ask) or {}
 
     def same_attempt(self, ending: Ending, live: LiveJob) -> bool:
         if not same_owner(ending, live) or live.submitted_at is None:
@@ -142,6 +131,9 @@ class SlurmControl:
         if not queue.JOB_ID.fullmatch(job_id):
             return ()
         return distinct_files(absolute(f"slurm-{job_id.partition('+')[0]}.out", ending.workdir))
+
+    def search_output(self, ending: Ending) -> tuple[str, ...]:
+        return () if ending.details.get("stdout") else self._followed.files_of(ending)
 
     def fit(self, live: LiveJob, wanted: Changes) -> Fitted:
         avoided: list[str] = []
@@ -207,6 +199,19 @@ class SlurmControl:
             wait_s = math.ceil((changes.not_before - datetime.now(UTC)).total_seconds())
             settings += [f"StartTime=now+{wait_s}"] if wait_s > 0 else []
         return settings
+
+    def side_effects(self, live: LiveJob) -> list[str]:
+        try:
+            stranded = self.stranded_dependents(live)
+        except SchedulerUnavailableError:
+            return []
+        if not stranded:
+            return []
+        names = ", ".join(stranded[:20]) + (" and more" if len(stranded) > 20 else "")
+        return [
+            f"Waiting for this job to succeed, and stranded even if it now does: {names}. "
+            "Renew each dependency with scontrol update JobId=ID Dependency=..."
+        ]
 
     def stranded_dependents(self, live: LiveJob) -> tuple[str, ...]:
         names = "|".join(map(re.escape, (live.job_id, f"{live.array_id}_*")))

@@ -2,11 +2,9 @@
 
 from datetime import datetime
 
-from msgspec import UNSET
-
 from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
-from finishd.schedulers.reading import Notes
-from finishd.schedulers.slurm.identity import slurm_attempt_id
+from finishd.schedulers.base import Notes
+from finishd.schedulers.slurm.identity import array_id_of, slurm_attempt_id
 from finishd_parsers.framing import clip
 from finishd_parsers.hostlist import expand_hostlist
 from finishd_parsers.slurm.jobcomp import Completion
@@ -74,7 +72,7 @@ def slurm_ending(
         scheduler=Scheduler.SLURM,
         cluster=cluster,
         job_id=job_id,
-        array_id=str(array_job_id) if is_task else UNSET,
+        array_id=array_id_of(job_id),
         user=clip(record.user),
         name=clip(record.name),
         # Before 25.05 this lists all that were asked for, and a start moves the one used ahead.

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from msgspec import UNSET, UnsetType
+
 from finishd.model.ending import Scheduler, make_attempt_id
 
 
@@ -14,3 +16,9 @@ def slurm_attempt_id(cluster: str, job_id: str, submitted_at: datetime) -> str:
     """
     mark = int(submitted_at.replace(fold=0).timestamp())
     return make_attempt_id(Scheduler.SLURM, cluster, job_id, str(mark))
+
+
+def array_id_of(job_id: str) -> str | UnsetType:
+    """The `4120` of `4120_3`."""
+    array_id, _, task = job_id.partition("_")
+    return array_id if array_id.isdecimal() and task.isdecimal() else UNSET

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from finishd.schedulers.control import absolute
+from finishd.schedulers.jobs import absolute
 from finishd.schedulers.slurm.commands import SlurmCommands
 
 _PATTERN = re.compile(r"%([0-9]{0,9})(.)", re.DOTALL)

@@ -3,7 +3,7 @@
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import State
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.control import absolute, consent_in
+from finishd.schedulers.jobs import absolute, consent_in
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for, is_plain
 from finishd_parsers.hostlist import expand_hostlist
@@ -91,12 +91,25 @@ def look_up(commands: SlurmCommands, job_ids: Sequence[str]) -> tuple[dict[str, 
     rows = _fetch(commands, valid)
     leaders = {rows[each]["HetJobID"] for each in valid if each in rows} - {""}
     rows |= _fetch(commands, sorted(leaders - rows.keys()))
+    return _jobs(commands, rows, valid)
+
+
+def of_users(commands: SlurmCommands, users: Iterable[str]) -> list[LiveJob]:
+    """All that Slurm still knows, from one query."""
+    rows = _by_id(squeue(commands, _FIELDS, "--states=all", f"--user={','.join(users)}"))
+    jobs, _ = _jobs(commands, rows, dict.fromkeys(row["JobID"] for row in rows.values()))
+    return list(jobs.values())
+
+
+def _jobs(
+    commands: SlurmCommands, rows: dict[str, Row], job_ids: Iterable[str]
+) -> tuple[dict[str, LiveJob], Dialect]:
     dialect = _name_files(commands, list({row["JobID"]: row for row in rows.values()}.values()))
     components: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in rows.values():
         components[row["HetJobID"]][row["JobID"]] = row
     jobs = {}
-    for job_id in valid:
+    for job_id in job_ids:
         if found := rows.get(job_id):
             leader = found["HetJobID"]
             jobs[job_id] = _heterogeneous(found, components[leader]) if leader else _live(found)
@@ -152,13 +165,20 @@ def _fetch(commands: Commands, job_ids: Sequence[str], *options: str) -> dict[st
     for job_id in job_ids:
         families[re.split("[_+]", job_id)[0]].add(job_id)
     asked = [ids.pop() if len(ids) == 1 else family for family, ids in families.items()]
-    rows = {}
+    rows = []
     for chunk in chunks(asked, 1 if len(asked) <= _MAX_SINGLE_QUERIES else _IDS_A_QUERY):
-        for row in squeue(commands, _FIELDS, "--states=all", f"--jobs={','.join(chunk)}", *options):
-            # A row for the tasks that have yet to start is no job that could have ended.
-            if not row["ArrayTaskID"] or row["ArrayTaskID"].isdigit():
-                rows[row["JobID"]] = rows[_task_id(row)] = rows[_part_id(row)] = row
-    return rows
+        rows += squeue(commands, _FIELDS, "--states=all", f"--jobs={','.join(chunk)}", *options)
+    return _by_id(rows)
+
+
+def _by_id(rows: Iterable[Row]) -> dict[str, Row]:
+    return {
+        job_id: row
+        for row in rows
+        # A row for the tasks that have yet to start is no job that could have ended.
+        if not row["ArrayTaskID"] or row["ArrayTaskID"].isdigit()
+        for job_id in (row["JobID"], _task_id(row), _part_id(row))
+    }
 
 
 def _task_id(row: Row) -> str:
@@ -180,6 +200,7 @@ def _heterogeneous(row: Row, components: dict[str, Row]) -> LiveJob:
             stdout=leader.stdout,
             stderr=leader.stderr,
             obstacle=Obstacle.NOT_LEADER,
+            obstacle_reason=None,
             details=job.details | {"stdout_pattern": "", "stderr_pattern": ""},
         )
     parts = tuple(replace(_live(each), job_id=_part_id(each)) for each in components.values())
@@ -205,6 +226,7 @@ def _live(row: Row) -> LiveJob:
     each_bytes = parse_size_bytes(row["MinMemory"]) or 0
     resizable = nodes and each_bytes and not row["mem-per-tres"]
     batch = row["BatchFlag"] != "0"
+    obstacle = _obstacle(row, phase)
     return LiveJob(
         job_id=_task_id(row),
         user=row["UserName"],
@@ -225,7 +247,8 @@ def _live(row: Row) -> LiveJob:
         restarts=restarts,
         nodes=nodes,
         memory_bytes=total_bytes // len(nodes) or None if resizable else None,
-        obstacle=_obstacle(row, phase),
+        obstacle=obstacle,
+        obstacle_reason=_reason_for(obstacle, _task_id(row), restarts),
         details={
             "start_forecast": row["StartTime"],
             "required_nodes": row["ReqNodes"],
@@ -264,6 +287,21 @@ def _obstacle(row: Row, phase: Phase) -> Obstacle | None:
     if row["BatchFlag"] == "0":
         return Obstacle.INTERACTIVE
     return Obstacle.NOT_REQUEUEABLE if row["Requeue"] == "0" else None
+
+
+def _reason_for(obstacle: Obstacle | None, job_id: str, restarts: int | None) -> str | None:
+    if obstacle is Obstacle.NOT_REQUEUEABLE:
+        return "Slurm will not requeue the job; submit it with --requeue."
+    if obstacle is Obstacle.HELD_BY_PERSON and restarts:
+        return "The job was requeued, and a person holds it."
+    if obstacle is Obstacle.HELD_BY_SITE and restarts:
+        # Slurm gives its own hold after a failure the same reason as a person's `requeuehold`.
+        return (
+            "The job was requeued and is held, as after --requeue=expedite, RequeueExitHold or "
+            "scontrol requeuehold. To run it again, add any suspect nodes to its ExcNodeList and "
+            f"give: scontrol release {job_id}"
+        )
+    return None
 
 
 def _time(text: str) -> datetime | None:

@@ -4,7 +4,7 @@ from datetime import datetime, tzinfo
 
 import msgspec
 
-from finishd.schedulers.reading import Batch, Notes
+from finishd.schedulers.base import Batch, Notes, Reader
 from finishd.schedulers.slurm.endings import NO_ENDING, slurm_ending
 from finishd.schedulers.slurm.resizes import across_resizes
 from finishd_parsers.records import Malformed
@@ -21,7 +21,7 @@ class _LastRecord(msgspec.Struct):
     """For telling the two passes of a repeated hour apart."""
 
 
-class JobcompReader:
+class JobcompReader(Reader):
     """The second record that the requeue of a finished job writes has the id of the first."""
 
     def __init__(self, cluster: str, zone: tzinfo) -> None:

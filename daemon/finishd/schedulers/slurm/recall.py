@@ -22,14 +22,14 @@ def recall(commands: SlurmCommands, endings: Sequence[Ending], zone: tzinfo) -> 
     # The leader's id fetches every component, and its files are theirs.
     ids = {str(each.details.get("het_job_id") or each.job_id) for each in endings}
     asked = sorted(filter(is_job_id, ids))
-    if not asked or commands.setting("AccountingStorageType") != "accounting_storage/slurmdbd":
+    if not asked or not commands.has_database():
         return {}
     if commands.release("sacct") < FAILED_NODE_FROM:
         return {}
     rows: dict[str, list[Row]] = defaultdict(list)
     for chunk in chunks(asked, _IDS_A_QUERY):
-        for row in rows_of(commands, f"--jobs={','.join(chunk)}"):
-            rows[row.JobID if "_" in row.JobID else row.JobIDRaw].append(row)
+        for row in rows_of(commands, "--allusers", f"--jobs={','.join(chunk)}"):
+            rows[row.job_id].append(row)
     return {
         ending.attempt_id: replace(ending, details=ending.details | row.details)
         for ending in endings

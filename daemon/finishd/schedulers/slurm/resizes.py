@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from finishd.model.ending import Ending
-from finishd.schedulers.reading import Notes
+from finishd.schedulers.base import Notes
 
 
 class _Stretches(msgspec.Struct, frozen=True):

@@ -23,6 +23,7 @@ from finishd.follow.sweep import Sweep
 from finishd.model.ending import Scheduler
 from finishd.model.health import BrokerHealth, SourceHealth
 from finishd.model.restarts import OpenBreaker, Pause
+from finishd.schedulers import SCHEDULERS
 from finishd.service.monitoring import pulse
 from finishd.service.monitoring.holdings import Backlog, Holdings, survey
 from finishd.service.monitoring.pulse import Pulse, StagePulse
@@ -159,7 +160,8 @@ def _measure(store: Store, source: SourceHealth, workdir: Path) -> SourceHealth:
             Path(pattern.path).stat()
             logs = {pattern.path: list_archives(pattern.path)}
         else:
-            sweep = Sweep(pattern, rotated=True, infix=source.scheduler is not Scheduler.CONDOR)
+            of_users = SCHEDULERS[source.scheduler].users_write_logs
+            sweep = Sweep(pattern, rotated=True, infix=not of_users)
             logs = {log: sweep.archives.get(log, []) for log in sweep.changed(0)}
         unread = sum(_unread_bytes(store, *each, named=pattern.named) for each in logs.items())
     except OSError as error:

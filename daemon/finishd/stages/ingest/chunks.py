@@ -7,8 +7,9 @@ import msgspec
 
 from finishd.files.names import path_text
 from finishd.model.ending import Ending, Scheduler
-from finishd.schedulers.condor.authors import as_jobs_of, ordinary_author
-from finishd.schedulers.reading import Reader
+from finishd.schedulers import SCHEDULERS
+from finishd.schedulers.base import Reader
+from finishd.schedulers.jobs import as_jobs_of
 from finishd.store import positions
 from finishd.store.database import Store
 from finishd.store.notes import StoredNotes
@@ -60,7 +61,7 @@ class ChunkReader:
     def read(
         self, file: str, offset: int, data: bytes, status: os.stat_result, final: bool
     ) -> Chunk:
-        author = ordinary_author(self._scheduler, status.st_uid)
+        author = SCHEDULERS[self._scheduler].ordinary_author(status.st_uid)
         uid = status.st_uid if author else None
         stored = positions.reader_notes(self._store, self._log, uid)
         notes = self._drafts.setdefault(uid, _Draft(stored))

@@ -16,7 +16,7 @@ from finishd.follow.sweep import Sweep
 from finishd.follow.watch import Watcher
 from finishd.model.ending import Scheduler
 from finishd.model.health import Health, SourceHealth
-from finishd.schedulers.readers import make_reader
+from finishd.schedulers import SCHEDULERS, make_reader
 from finishd.stages.ingest.problems import Problems, cannot_read, glob_health
 from finishd.stages.ingest.quiet import Quiet
 from finishd.stages.ingest.sink import StoreSink
@@ -65,7 +65,7 @@ class LogSource(Stage):
         self._drop_all()
         self._patterns = [Pattern(text) for text in section.logs]
         self._named = {pattern.path: pattern for pattern in self._patterns if pattern.named}
-        of_users = self._scheduler is Scheduler.CONDOR
+        of_users = SCHEDULERS[self._scheduler].users_write_logs
         self._sweeps = [
             Sweep(p, rotated=True, infix=not of_users) for p in self._patterns if not p.named
         ]
@@ -73,6 +73,7 @@ class LogSource(Stage):
             self._users = UserLogs(
                 self._store,
                 config,
+                self._scheduler,
                 sink_for=self._sink_for,
                 archives_of=self._archives_of,
                 problems=self._problems,

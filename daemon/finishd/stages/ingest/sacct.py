@@ -6,13 +6,15 @@ import structlog
 
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
-from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
+from finishd.model.ending import DEFAULT_CLUSTER, Scheduler
 from finishd.model.health import Health, SourceHealth
-from finishd.model.message import FinishedMessage, finished_message
+from finishd.model.message import finished_message
+from finishd.schedulers.gateway import Gateway
 from finishd.schedulers.slurm.accounting import Row, ended_between, row_ending
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.resizes import across_resizes
-from finishd.stages.ingest.twins import without_twins
+from finishd.schedulers.slurm.settings import slurm_section
+from finishd.stages.ingest.twins import known_by_another_id, without_twins
 from finishd.stages.stage import Stage
 from finishd.store import messages, positions, set_aside
 from finishd.store.database import Store
@@ -42,8 +44,7 @@ def _start_of(cursor: SacctCursor) -> int:
 class SacctSource(Stage):
     def __init__(self, store: Store, config: Config) -> None:
         super().__init__("sacct")
-        self.problem: str | None = None
-        """Why the last query failed."""
+        self._gateway = Gateway("sacct", "it is asked again")
         self._store = store
         self._seen = positions.sacct_rows_seen(store)
         self._notes = positions.reader_notes(store, "sacct")
@@ -54,8 +55,12 @@ class SacctSource(Stage):
         self.reload(config)
 
     def reload(self, config: Config) -> None:
-        self._config = config
-        self._commands = SlurmCommands(config.slurm)
+        self._section, self._zone = slurm_section(config), config.zone
+        self._commands = SlurmCommands(self._section)
+
+    @property
+    def problem(self) -> str | None:
+        return self._gateway.problem
 
     def idle(self) -> bool:
         return self._caught_up
@@ -67,22 +72,19 @@ class SacctSource(Stage):
         return Health(sources=(source,))
 
     def step(self) -> float:
-        slurm = self._config.slurm
+        slurm = self._section
         now = int(time.time()) - (_JOBCOMP_HEAD_START_S if slurm.logs else 0)
         cursor = self._cursor(now)
         until = min(now, cursor.asked_until + self._stride_s)
         try:
             rows = ended_between(self._commands, _start_of(cursor), until)
         except SchedulerUnavailableError as error:
-            if self.problem is None:
-                log.warning("sacct_unavailable", problem=str(error), effect="it is asked again")
-            self.problem, self._caught_up = str(error), False
+            self._gateway.failed(error)
+            self._caught_up = False
             # The answer may have been too large to come in time.
             self._stride_s = max(self._stride_s // 2, _SHORTEST_STRIDE_S)
             return slurm.sacct_interval_s
-        if self.problem is not None:
-            log.info("sacct_available")
-        self.problem = None
+        self._gateway.answered()
         self._stride_s = min(self._stride_s * 2, _LONGEST_STRIDE_S)
         newest_end = max([cursor.newest_end, *(row.end_time for row in rows)])
         waiting = self._awaited(rows)
@@ -108,7 +110,7 @@ class SacctSource(Stage):
         if cursor := positions.sacct_cursor(self._store):
             # The clock may have been set back.
             return SacctCursor(min(cursor.newest_end, now), min(cursor.asked_until, now))
-        start = now - round(self._config.slurm.sacct_backfill_days * 86400)
+        start = now - round(self._section.sacct_backfill_days * 86400)
         cursor = SacctCursor(newest_end=start, asked_until=start)
         positions.save_sacct_cursor(self._store, cursor)
         return cursor
@@ -130,8 +132,8 @@ class SacctSource(Stage):
             positions.save_sacct_cursor(self._store, cursor)
 
     def _report(self, row: Row) -> None:
-        cluster = self._config.slurm.cluster or DEFAULT_CLUSTER
-        ending = row_ending(row, self._notes, cluster=cluster, zone=self._config.zone)
+        cluster = self._section.cluster or DEFAULT_CLUSTER
+        ending = row_ending(row, self._notes, cluster=cluster, zone=self._zone)
         if ending is None:
             reason = "the row lacks its id or its times"
             raw = "|".join(cell for cell in row if isinstance(cell, str)).encode()
@@ -139,29 +141,5 @@ class SacctSource(Stage):
             log.warning("record_malformed", file="sacct", job_id=row.JobID, reason=reason)
             return
         ending = across_resizes(ending, self._notes)
-        if ending and not (self._config.slurm.logs and self._known_by_another_id(ending)):
+        if ending and not (self._section.logs and known_by_another_id(self._store, ending)):
             messages.add(self._store, map(finished_message, without_twins(self._store, [ending])))
-
-    def _known_by_another_id(self, ending: Ending) -> bool:
-        """jobcomp's id differs for a record cut before its submit time, and for a resized job."""
-        raw_job_id = ending.details["raw_job_id"]
-        known = (
-            message.data
-            for job_id in {ending.job_id, str(raw_job_id)}
-            for message in messages.about_job(self._store, job_id)
-            if isinstance(message, FinishedMessage) and message.data.scheduler is Scheduler.SLURM
-        )
-        return ending.started_at is not None and any(
-            other.details.get("raw_job_id") == raw_job_id
-            and (other.cluster == ending.cluster or other.details.get("record_cut"))
-            and (other.started_at == ending.started_at or _end_of_one_resized(other, ending))
-            for other in known
-        )
-
-
-def _end_of_one_resized(one: Ending, other: Ending) -> bool:
-    """Each source may have seen other stretches of a resized job, and so give it another start."""
-    resized = one.details.get("resized") or other.details.get("resized")
-    return bool(resized) and (
-        one.submitted_at == other.submitted_at or one.ended_at == other.ended_at
-    )

@@ -12,8 +12,8 @@ from finishd.files.names import path_text
 from finishd.follow.mark import Mark
 from finishd.model.ending import Ending, Scheduler
 from finishd.model.message import finished_message
-from finishd.schedulers.namesakes import Traits, set_apart, traits_of
-from finishd.schedulers.reading import Reader
+from finishd.schedulers.base import Reader, Traits
+from finishd.schedulers.namesakes import set_apart, traits_of
 from finishd.stages.ingest.chunks import Chunk, ChunkReader
 from finishd.stages.ingest.quiet import Quiet
 from finishd.stages.ingest.twins import without_twins

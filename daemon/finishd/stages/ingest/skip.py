@@ -3,13 +3,13 @@
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
-from finishd.errors import InputError
+from finishd.errors import InputError, either
 from finishd.follow.cursor import CHUNK_BYTES
 from finishd.follow.mark import mark_at
 from finishd.follow.opened import OpenLog
 from finishd.follow.pygtail import files_of
 from finishd.model.ending import Scheduler
-from finishd.schedulers.readers import detect_scheduler, make_reader
+from finishd.schedulers import SCHEDULERS, detect_scheduler, make_reader
 from finishd.stages.ingest.sink import StoreSink
 from finishd.store.database import Store
 from finishd.store.lock import exclusive
@@ -49,8 +49,9 @@ def _scheduler_of(file: OpenLog) -> Scheduler:
     head = file.read(0, 2**16)
     scheduler = detect_scheduler(head)
     if scheduler is None and head.strip():
-        raise InputError(f"{file.path} is not a log of LSF, Slurm or HTCondor")
-    return scheduler or Scheduler.LSF
+        titles = either(plugin.title for plugin in SCHEDULERS.values())
+        raise InputError(f"{file.path} is not a log of {titles}")
+    return scheduler or next(iter(SCHEDULERS))  # Any reader will do for an empty file.
 
 
 def _pass_over(file: OpenLog, end: int, sink: StoreSink) -> int:

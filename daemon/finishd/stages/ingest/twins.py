@@ -1,4 +1,4 @@
-"""A Slurm job seen both in its own output and in the scheduler's records is reported once.
+"""A Slurm job that is seen in its own output, in jobcomp or in sacct is reported once.
 
 The first to come wins. Equal ids are not enough: the output alone does not tell when the job was
 submitted, and jobcomp names no cluster where there is no accounting. Nor is the job id enough,
@@ -54,6 +54,29 @@ def without_twins(store: Store, endings: Iterable[Ending]) -> list[Ending]:
     if notes.empty():
         return list(endings)
     return [ending for ending in endings if not _claim_twin(store, notes, ending)]
+
+
+def known_by_another_id(store: Store, ending: Ending) -> bool:
+    """Whether jobcomp has reported this ending of sacct's.
+
+    Its id differs for a record cut before its submit time, and for a resized job.
+    """
+    raw_job_id = ending.details["raw_job_id"]
+    return ending.started_at is not None and any(
+        other.details.get("raw_job_id") == raw_job_id
+        and (other.cluster == ending.cluster or other.details.get("record_cut"))
+        and (other.started_at == ending.started_at or _end_of_one_resized(other, ending))
+        for job_id in {ending.job_id, str(raw_job_id)}
+        for other in _known(store, job_id)
+    )
+
+
+def _end_of_one_resized(one: Ending, other: Ending) -> bool:
+    """Each source may have seen other stretches of a resized job, and so give it another start."""
+    resized = one.details.get("resized") or other.details.get("resized")
+    return bool(resized) and (
+        one.submitted_at == other.submitted_at or one.ended_at == other.ended_at
+    )
 
 
 def _claim_twin(store: Store, notes: StoredNotes, record: Ending) -> bool:

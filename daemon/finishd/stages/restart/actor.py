@@ -22,9 +22,9 @@ from finishd.policy.confirm import confirm
 from finishd.policy.decide import refuse_brakes
 from finishd.policy.moved import Movement, movement
 from finishd.policy.screen import refuse_age
-from finishd.schedulers.control import Control, RefusedError
-from finishd.schedulers.gateway import RETRY_S, Schedulers
+from finishd.schedulers.base import Control, RefusedError
 from finishd.stages.restart.decider import Decider, make_decision
+from finishd.stages.restart.schedulers import RETRY_S, Schedulers
 from finishd.store import messages, past_attempts, plans
 from finishd.store.database import Store
 
@@ -86,7 +86,7 @@ class Actor:
                 self._give_up(plan, DecisionKind.FAILED, Code.SCHEDULER_UNAVAILABLE, reason)
             return
         self._schedulers.answered(scheduler)
-        self._succeed(plan, changes, [*warnings, *dependents_warning(control, plan.live)])
+        self._succeed(plan, changes, [*warnings, *control.side_effects(plan.live)])
 
     def _restart(self, plan: Plan, control: Control) -> bool:
         """Whether the job is on its way again. If not, the plan has been put off or given up."""
@@ -209,17 +209,3 @@ class Actor:
         if kind is DecisionKind.FAILED:
             log.error("restart_failed", job_id=verdict.job_id, code=code.value, reason=reason)
         return False
-
-
-def dependents_warning(control: Control, live: LiveJob) -> list[str]:
-    try:
-        stranded = control.stranded_dependents(live)
-    except SchedulerUnavailableError:
-        return []
-    if not stranded:
-        return []
-    names = ", ".join(stranded[:20]) + (" and more" if len(stranded) > 20 else "")
-    return [
-        f"Waiting for this job to succeed, and stranded even if it now does: {names}. "
-        "Renew each dependency with scontrol update JobId=ID Dependency=..."
-    ]

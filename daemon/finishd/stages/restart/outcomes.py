@@ -15,8 +15,9 @@ from finishd.model.live import LiveJob, Phase
 from finishd.model.restarts import PastAttempt, Plan, Step
 from finishd.model.verdict import JobVerdict
 from finishd.policy.budget import went_further
-from finishd.schedulers.control import Control
-from finishd.schedulers.gateway import Schedulers
+from finishd.schedulers import SCHEDULERS
+from finishd.schedulers.base import Control
+from finishd.stages.restart.schedulers import Schedulers
 from finishd.store import messages, past_attempts, plans
 from finishd.store.database import Store
 
@@ -161,8 +162,8 @@ def _is_namesake(plan: Plan, user: str | None, first_submitted_at: datetime | No
 
 def _may_be_rerun(plan: Plan, ending: Ending) -> bool:
     before = plan.verdict.ending
-    # Slurm alone renews the submit time at a requeue.
-    first_submitted_at = None if ending.scheduler is Scheduler.SLURM else ending.submitted_at
+    renewed = SCHEDULERS[ending.scheduler].renews_submit_time
+    first_submitted_at = None if renewed else ending.submitted_at
     # Another record of the restarted attempt. A job that never ran again may still have its start.
     same_run = (
         ending.started_at is not None

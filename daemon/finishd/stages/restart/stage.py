@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from finishd.backoff import Backoff
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
@@ -18,10 +19,10 @@ from finishd.model.restarts import Plan, Step
 from finishd.model.verdict import JobVerdict
 from finishd.policy.answers import Code, Decline, Restart
 from finishd.policy.decide import NO_REMEDY
-from finishd.schedulers.gateway import RETRY_S, Schedulers
-from finishd.stages.restart.actor import Actor, dependents_warning
+from finishd.stages.restart.actor import Actor
 from finishd.stages.restart.decider import Decider, make_decision
 from finishd.stages.restart.outcomes import Outcomes
+from finishd.stages.restart.schedulers import RETRY_S, Schedulers
 from finishd.stages.stage import Stage
 from finishd.store import messages, plans, work
 from finishd.store.database import Queue, Store
@@ -32,6 +33,7 @@ _A_TRANSACTION = 250
 _LONGEST_STEP_S = 10
 # A log can be ahead of its scheduler by a moment; an epilog can keep a job completing for minutes.
 _TRIES_WHILE = {Phase.RUNNING: 4, Phase.COMPLETING: 60}
+_WHILE_RUNNING = Backoff(first_s=0.2, longest_s=5)
 
 
 class Case(NamedTuple):
@@ -156,7 +158,7 @@ class RestartStage(Stage):
                     return live, answer
                 tries = _TRIES_WHILE.get(live.phase, 0) if live else 0
                 if answer.code is Code.STILL_RUNNING and item.tries < tries:
-                    due_at = time.time() + min(0.2 * 2**item.tries, 5)
+                    due_at = time.time() + _WHILE_RUNNING.pause_s(item.tries + 1)
                     work.put_off(self._store, Queue.RESTART, [item], due_at)
                 else:
                     self._decline(case, answer)
@@ -185,7 +187,7 @@ class RestartStage(Stage):
         elif self._config.restart.mode_for(verdict.cause) is Mode.DRY_RUN:
             decision = make_decision(
                 *(verdict, DecisionKind.WOULD_RESTART, restart.code, restart.reason, changes),
-                warnings=[*warnings, *dependents_warning(control, live)],
+                warnings=[*warnings, *control.side_effects(live)],
             )
             with self._store.transaction():
                 self._decider.grant(verdict, live, now)

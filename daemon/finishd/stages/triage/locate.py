@@ -3,29 +3,27 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 
 from finishd.config.settings import Config
-from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import Ending, Scheduler, State
 from finishd.model.live import LiveJob, Phase
-from finishd.schedulers.control import same_owner
-from finishd.schedulers.controls import make_control
-from finishd.schedulers.slurm.control import SlurmControl
-from finishd.schedulers.slurm.output_index import OutputIndex
+from finishd.schedulers import make_control
+from finishd.schedulers.gateway import Gateway
+from finishd.schedulers.jobs import same_owner
 from finishd.stages.triage.wire import Request
 from finishd.triage.reading import OVERWRITTEN, Reading
 
 log = structlog.get_logger()
 
 # Output may follow a job's end by KillWait, an epilog, a slow flush and a file server's clock.
-# Slurm starts a requeued job after 120 s at the earliest, unless a site has shortened that.
+# That is less than the 120 s which, by default, Slurm lets pass before a job's next attempt.
 _LAST_WORDS_S = 100
 _ANY_TIME_ZONE_S = 86400
 """Until the scheduler has confirmed a record's times, its zone may be set wrong."""
-_LONGEST_REST_S = 60
 _FIRST_POLL_S = 0.1
 _LONGEST_POLL_S = 2
 
@@ -56,8 +54,8 @@ class Locator(Generic[Token]):
         self._asked: list[_Asked[Token]] = []
         self._closed = False
         self._began: float | None = None
-        self._failures = 0
-        self._rests_until = 0.0
+        effect = "logs are looked for where the record says, or under their default name"
+        self._gateway = Gateway("scheduler", effect, scheduler=scheduler.value)
         threading.Thread(target=self._run, name=f"locate-{scheduler}", daemon=True).start()
 
     def submit(self, endings: Sequence[tuple[Token, Ending]]) -> None:
@@ -68,8 +66,6 @@ class Locator(Generic[Token]):
 
     def reload(self, config: Config) -> None:
         self._control = make_control(self._scheduler, config)
-        globs = config.slurm.output if self._scheduler is Scheduler.SLURM else ()
-        self._followed = OutputIndex(globs) if globs else None
         self._wait_s = config.triage.completing_wait_s
 
     def close(self) -> None:
@@ -102,7 +98,7 @@ class Locator(Generic[Token]):
             or asked.ending.state is State.NODE_FAIL
             or not self._control.same_attempt(asked.ending, live)
         ]
-        if not wanted or not isinstance(self._control, SlurmControl):
+        if not wanted:
             return batch
         try:
             known = self._control.recall(wanted)
@@ -118,7 +114,7 @@ class Locator(Generic[Token]):
         now = time.monotonic()
         waited_s = now - asked.since
         try:
-            if live and _still_ending(asked.ending, live) and waited_s < self._wait_s:
+            if live and self._control.still_ending(asked.ending, live) and waited_s < self._wait_s:
                 pause_s = min(max(waited_s / 2, _FIRST_POLL_S), _LONGEST_POLL_S)
                 with self._changed:
                     self._asked.append(asked._replace(due=now + pause_s))
@@ -144,27 +140,19 @@ class Locator(Generic[Token]):
 
     def _look_up(self, endings: Sequence[Ending]) -> list[LiveJob | None]:
         """The job of each ending as it is now; None if the scheduler cannot or does not say."""
-        began = time.monotonic()
-        if began < self._rests_until or not self._control.available():
-            return [None] * len(endings)
+        unknown: list[LiveJob | None] = [None] * len(endings)
+        if not self._control.available():
+            return unknown
         try:
-            clusters = set(filter(self._control.reaches, {each.cluster for each in endings}))
-            job_ids = list({each.job_id for each in endings if each.cluster in clusters})
-            jobs = self._control.look_up(job_ids) if job_ids else {}
-        except Exception as error:
-            # Asking a dead controller again at once would cost every batch its timeout.
-            self._failures = min(self._failures + 1, 10)
-            rest_s = min((time.monotonic() - began) * 2**self._failures, _LONGEST_REST_S)
-            self._rests_until = time.monotonic() + rest_s
-            log.warning(
-                "look_up_failed",
-                scheduler=self._scheduler,
-                error=str(error),
-                effect="logs are looked for where the record says, or under their default name",
-                exc_info=not isinstance(error, SchedulerUnavailableError),
-            )
-            return [None] * len(endings)
-        self._failures = 0
+            return self._gateway.ask(partial(self._jobs_of, endings)) or unknown
+        except Exception:
+            log.exception("look_up_failed", scheduler=self._scheduler)
+            return unknown
+
+    def _jobs_of(self, endings: Sequence[Ending]) -> list[LiveJob | None]:
+        clusters = set(filter(self._control.reaches, {each.cluster for each in endings}))
+        job_ids = list({each.job_id for each in endings if each.cluster in clusters})
+        jobs = self._control.look_up(job_ids) if job_ids else {}
         found = ((each, jobs.get(each.job_id)) for each in endings)
         return [
             live if live and each.cluster in clusters and _same_job(each, live) else None
@@ -188,8 +176,8 @@ class Locator(Generic[Token]):
         files = tuple(map(str, self._control.output_files(ending, live)))
         if live is None and isinstance(followed := ending.details.get("output_file"), str):
             files = (followed,)
-        elif live is None and self._followed and not ending.details.get("stdout"):
-            files = self._followed.files_of(ending) or files
+        elif live is None:
+            files = self._control.search_output(ending) or files
         if not files:
             return Reading(problem="the scheduler does not say where its log is")
         slack_s = _LAST_WORDS_S if live else _ANY_TIME_ZONE_S
@@ -217,11 +205,3 @@ def _same_job(ending: Ending, live: LiveJob) -> bool:
     """Job ids come round again."""
     reused = live.first_submitted_at is not None and live.first_submitted_at > ending.ended_at
     return same_owner(ending, live) and not reused
-
-
-def _still_ending(ending: Ending, live: LiveJob) -> bool:
-    """HTCondor writes an event before its queue knows of it."""
-    if live.phase is Phase.RUNNING and ending.scheduler is Scheduler.CONDOR:
-        lately = time.time() - ending.ended_at.timestamp() < _LAST_WORDS_S
-        return lately and live.started_at is not None and live.started_at < ending.ended_at
-    return live.phase is Phase.COMPLETING

@@ -30,7 +30,7 @@ from finishd.model.ending import Ending, Scheduler
 from finishd.model.fact import Fact
 from finishd.model.health import Health
 from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
-from finishd.schedulers.facts import fact_of
+from finishd.schedulers import SCHEDULERS, fact_of
 from finishd.stages.triage.locate import Located, Locator, request_for_output
 from finishd.stages.triage.reach import Reach
 from finishd.stages.triage.wire import Request, Setup
@@ -150,7 +150,7 @@ class Pipeline(Generic[Token]):
         tasks = []
         zone = self._config.zone
         for token, recorded, live, found in located:
-            # HTCondor's events name no owner unless the site has asked for that.
+            # Some records name no owner.
             ending = replace(recorded, user=live.user) if live and not recorded.user else recorded
             with self._guarding(token, ending):
                 if task := self._task(_Case(token, ending, fact_of(ending, live)), found, zone):
@@ -236,8 +236,8 @@ def _log_failure(reason: str) -> None:
 
 def group_of(ending: Ending) -> tuple[str | None, str | None]:
     """Endings that share their turn: one user's array, or all of that user's other jobs."""
-    array, separator, _ = ending.job_id.replace("[", "_").partition("_")
-    return ending.user, array if separator else None
+    in_array = SCHEDULERS[ending.scheduler].is_one_of_many(ending)
+    return ending.user, (ending.array_id or None) if in_array else None
 
 
 def is_recent(ending: Ending) -> bool:
@@ -301,6 +301,8 @@ def _setup(config: Config) -> Setup:
     return Setup(
         rules=load_rules(config.triage.rules_path),
         own_files=tuple(str(path.absolute()) for path in own if path),
-        vouched=tuple(map(_absolute_glob, config.slurm.output)),
+        vouched=tuple(
+            _absolute_glob(text) for name in SCHEDULERS for text in config.of(name).output_globs
+        ),
         max_log_bytes=config.triage.max_log_bytes,
     )

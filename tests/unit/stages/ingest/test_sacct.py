@@ -6,10 +6,10 @@ from datetime import UTC
 import msgspec
 import pytest
 
-from finishd.config.schedulers import SlurmConfig
 from finishd.config.settings import Config
 from finishd.model.message import finished_message
 from finishd.schedulers.slurm.accounting import Row, row_ending
+from finishd.schedulers.slurm.settings import SlurmConfig
 from finishd.stages.ingest import sacct as sacct_source
 from finishd.stages.ingest.sacct import SacctSource
 from finishd.stages.ingest.twins import admit_from_output

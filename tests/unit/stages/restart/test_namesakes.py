@@ -9,7 +9,7 @@ from finishd.config.restart import RestartConfig
 from finishd.config.settings import Config
 from finishd.model.ending import Scheduler, State
 from finishd.model.live import Phase
-from finishd.schedulers.controls import make_control
+from finishd.schedulers import make_control
 from finishd.stages.restart.decider import Decider
 from finishd.store import past_attempts
 from finishd.store.database import Store

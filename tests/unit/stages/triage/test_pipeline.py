@@ -17,7 +17,7 @@ from finishd.errors import ConfigError, SchedulerUnavailableError
 from finishd.model.live import LiveJob, Phase
 from finishd.model.message import finished_message, verdict_message
 from finishd.policy.screen import refuse_nonsense
-from finishd.schedulers.controls import make_control
+from finishd.schedulers import make_control
 from finishd.schedulers.slurm.control import SlurmControl
 from finishd.stages import subscriptions
 from finishd.stages.triage import locate
@@ -392,7 +392,7 @@ def test_offline_verdicts_come_in_the_order_of_the_endings(folder):
 def test_the_stage_lets_a_fresh_failure_pass_an_array_and_loses_none(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "WINDOW", 100)
     jobs = Jobs(folder, None)
-    endings = [*(jobs.make(f"5_{task}") for task in range(2000)), jobs.make(6, ECC)]
+    endings = [*(jobs.make(f"5_{task}", array_id="5") for task in range(2000)), jobs.make(6, ECC)]
 
     def run(store, done):
         with contextlib.closing(TriageStage(store, config_of())) as stage:

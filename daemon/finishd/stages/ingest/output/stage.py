@@ -21,6 +21,7 @@ from finishd.follow.watch import Watcher
 from finishd.model.ending import Ending, Scheduler
 from finishd.model.health import Health
 from finishd.model.message import finished_message
+from finishd.schedulers.slurm.settings import slurm_section
 from finishd.schedulers.slurm.writers import Writers
 from finishd.stages.ingest import twins
 from finishd.stages.ingest.output import child
@@ -70,9 +71,9 @@ class OutputSource(Stage):
         self._configure(config)
 
     def _configure(self, config: Config) -> None:
-        self._config = config
+        self._config, self._section = config, slurm_section(config)
         self._writers = Writers(config)
-        self._sweeps = [Sweep(Pattern(text), rotated=False) for text in config.slurm.output]
+        self._sweeps = [Sweep(Pattern(text), rotated=False) for text in self._section.output]
         self._sweep_at = 0.0
 
     def step(self) -> float:
@@ -197,16 +198,18 @@ class OutputSource(Stage):
             }
         )
         site = self._site()
-        found: list[Ending] = []
+        seen: list[tuple[Ending, set[str]]] = []
         changed = []
         for file in files:
             before = msgspec.structs.replace(file.track)
             whole = read.get(file.path, file.path not in self._waiting)
-            found += file.endings(writers.of(file.user, file.paths), site, whole=whole)
+            endings = file.endings(writers.of(file.user, file.paths), site, whole=whole)
+            seen += [(ending, file.paths) for ending in endings]
             if file.path in read or file.track != before:
                 changed.append(file)
             if file.wants_state:
                 self._waiting[file.path] = None
+        found = writers.placed(seen)
         self._commit(found, changed)
         self._troubles.note_guesses(found)
         for file in files:
@@ -214,7 +217,7 @@ class OutputSource(Stage):
                 del self._open[file.path]
 
     def _site(self) -> Site:
-        slurm = self._config.slurm
+        slurm = self._section
         record_s = 3 * slurm.sacct_interval_s if slurm.sacct else _RECORD_S * bool(slurm.logs)
         return Site(self._writers.cluster, self._config.zone, slurm.output_quiet_s, record_s)
 

@@ -1,1 +1,1 @@
-"""The HTCondor logs that globs find, which are users' files."""
+"""The logs that globs find, where those are users' files, as with HTCondor."""

@@ -1,4 +1,4 @@
-"""A reader process for users' HTCondor logs. It reads the store, and the daemon writes it."""
+"""A reader process for users' own event logs. It reads the store, and the daemon writes it."""
 
 import os
 import resource
@@ -12,8 +12,7 @@ from finishd.files.child import serve
 from finishd.files.names import path_text
 from finishd.follow.log import FollowedLog
 from finishd.follow.mark import Mark
-from finishd.model.ending import Scheduler
-from finishd.schedulers.readers import make_reader
+from finishd.schedulers import make_reader
 from finishd.stages.ingest.chunks import ChunkReader
 from finishd.stages.ingest.problems import cannot_read
 from finishd.stages.ingest.user_logs.wire import (
@@ -70,12 +69,13 @@ class _Recorder:
 class _Reader:
     def __init__(self, setup: Setup) -> None:
         self._store = Store(Path(os.fsdecode(setup.state_dir)), create=False)
+        self._scheduler = setup.scheduler
         zone = find_zone(setup.timezone)
-        self._reader = make_reader(Scheduler.CONDOR, cluster=setup.cluster, zone=zone)
+        self._reader = make_reader(setup.scheduler, cluster=setup.cluster, zone=zone)
 
     def take_turn(self, request: Request) -> Turn:
         path = os.fsdecode(request.path)
-        sink = _Recorder(ChunkReader(self._store, path, Scheduler.CONDOR, self._reader))
+        sink = _Recorder(ChunkReader(self._store, path, self._scheduler, self._reader))
         try:
             marks = positions.marks(self._store, path_text(path))
             log = FollowedLog(path, marks, sink, named=False, infix=False, memory=request.memory)

@@ -1,4 +1,4 @@
-"""The HTCondor logs that globs find. They are users' files, so reader processes open them.
+"""The logs that globs find, where those are users' files. So reader processes open them.
 
 A log has at most one turn under way, so the marks and notes that the process reads from the store
 are the ones that its answer changes.
@@ -20,6 +20,7 @@ from finishd.config.settings import Config
 from finishd.files.names import path_text
 from finishd.files.pool import Pool, Task, Unanswered
 from finishd.follow.log import Memory
+from finishd.model.ending import Scheduler
 from finishd.stages.ingest.chunks import Chunk
 from finishd.stages.ingest.problems import Problems, cannot_read
 from finishd.stages.ingest.sink import StoreSink
@@ -64,6 +65,7 @@ class UserLogs:
         self,
         store: Store,
         config: Config,
+        scheduler: Scheduler,
         *,
         sink_for: Callable[[str, int], StoreSink],
         archives_of: Callable[[str], Sequence[str]],
@@ -78,7 +80,8 @@ class UserLogs:
         self._answers: deque[tuple[UserLog, Turn]] = deque()
         setup = Setup(
             state_dir=os.fsencode(store.path.parent.absolute()),
-            cluster=config.condor.cluster,
+            scheduler=scheduler,
+            cluster=config.of(scheduler).cluster,
             timezone=config.timezone,
         )
         module = "finishd.stages.ingest.user_logs.child"

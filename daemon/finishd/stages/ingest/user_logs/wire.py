@@ -7,11 +7,13 @@ import msgspec
 
 from finishd.follow.log import Memory
 from finishd.follow.mark import Mark
+from finishd.model.ending import Scheduler
 from finishd.stages.ingest.chunks import Chunk
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
     state_dir: bytes
+    scheduler: Scheduler
     cluster: str | None
     timezone: str | None
 

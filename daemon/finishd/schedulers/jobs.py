@@ -1,0 +1,57 @@
+"""What is the same for every scheduler's jobs: their consent, their owner and their files."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from finishd.model.ending import Ending, State
+from finishd.model.live import LiveJob, Phase
+
+_CONSENT = re.compile(r"(?<![\w-])finishd:(no-)?restart(?![\w-])", re.IGNORECASE)
+
+
+def consent_in(text: str) -> bool | None:
+    """What a job's comment or description says about restarts. A no outweighs a yes."""
+    refusals = _CONSENT.findall(text)
+    return not any(refusals) if refusals else None
+
+
+def recorded_job(ending: Ending) -> LiveJob:
+    """What every scheduler's record says."""
+    total_bytes, account = ending.memory_requested_bytes, ending.details.get("account")
+    return LiveJob(
+        job_id=ending.job_id,
+        user=ending.user or "",
+        phase=Phase.HELD if ending.state is State.HELD else Phase.ENDED,
+        state=ending.state,
+        account=account if isinstance(account, str) else None,
+        queue=ending.queue,
+        array_id=ending.array_id or None,
+        nodes=ending.nodes,
+        memory_bytes=total_bytes and total_bytes // max(len(ending.nodes), 1),
+    )
+
+
+def same_owner(ending: Ending, live: LiveJob) -> bool:
+    return ending.user in (None, live.user)
+
+
+def absolute(name: object, folder: object) -> str | None:
+    """`name` as seen from `folder`; None where that names no place."""
+    if not isinstance(name, str) or not name:
+        return None
+    path = Path(folder, name) if isinstance(folder, str) else Path(name)
+    return str(path) if path.is_absolute() and "\0" not in str(path) else None
+
+
+def distinct_files(*names: str | None) -> tuple[Path, ...]:
+    paths = {str(path): path for path in map(Path, filter(None, names))}
+    paths.pop("/dev/null", None)
+    return tuple(paths.values())
+
+
+def as_jobs_of(author: str | None, endings: Iterable[Ending]) -> list[Ending]:
+    """Output is read with the rights of `user`, and no other user's job is looked at or touched."""
+    return [replace(each, user=author) for each in endings] if author else list(endings)
