@@ -12,7 +12,14 @@ from finishd.errors import FinishdError
 from finishd.triage.rules.backtracking import OutOfTimeError, time_limit
 from finishd.triage.rules.load import LIBRARY, load_rules
 from finishd.triage.rules.rule import Role, Rule
-from finishd.triage.rules.samples import problems, rules_matching, slowness, winning_rule
+from finishd.triage.rules.samples import (
+    problems,
+    rules_matching,
+    slowness,
+    term_problems,
+    winning_rule,
+)
+from finishd.triage.rules.vocabulary import TERMS, VOCABULARY
 from finishd.triage.scan.scanner import Scanner
 
 _PATIENCE_S = 4
@@ -59,7 +66,7 @@ def list_rules(
 @config_option
 @rules_dir_option
 def test_rules(lines: tuple[str, ...], config_path: Path | None, rules_dir: str | None) -> None:
-    """Check every rule against the lines that it must match and must ignore.
+    """Check every rule, and the vocabulary, against the lines that each must match and ignore.
 
     It also warns of a pattern that one line can keep busy for long. The exit status is 1 if a
     rule fails.
@@ -81,13 +88,25 @@ def test_rules(lines: tuple[str, ...], config_path: Path | None, rules_dir: str 
         failing += bool(found)
         for problem in found:
             click.echo(printable(f"{rule.file}: {rule.id}: {problem}"))
+    terms_passed = _test_vocabulary()
     samples = sum(len(rule.matches) + len(rule.ignores) for rule in loaded)
     if failing:
         click.secho(f"{failing} of {len(loaded)} rules failed.", fg="red")
+    if failing or not terms_passed:
         sys.exit(1)
     click.secho(f"All {len(loaded)} rules passed, on {samples} sample lines.", fg="green")
     if warnings:
         click.secho(f"Mend what is slow: {', '.join(warnings)}.", fg="yellow")
+
+
+def _test_vocabulary() -> bool:
+    found = [f"{name}: {each}" for name, term in TERMS.items() for each in term_problems(term)]
+    for problem in found:
+        click.secho(printable(f"{VOCABULARY}: {problem}"), fg="red")
+    if not found:
+        samples = sum(len(term.matches) + len(term.ignores) for term in TERMS.values())
+        click.echo(f"All {len(TERMS)} terms of the vocabulary passed, on {samples} sample lines.")
+    return not found
 
 
 def _problems(rule: Rule, scanner: Scanner) -> list[str]:

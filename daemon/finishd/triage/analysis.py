@@ -14,12 +14,12 @@ import msgspec
 from msgspec.structs import replace
 
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Progress, Verdict
-from finishd.triage.rules.rule import Role
+from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Scanner
 from finishd.triage.scan.source import Limits, Log, Source
 from finishd.triage.timeline.builder import Timeline
-from finishd.triage.timeline.cycles import Division, is_nvrx_chatter
+from finishd.triage.timeline.cycles import Division
 from finishd.triage.verdict.build import Cycle, build_verdict
 from finishd_parsers.joblog.cycles import cycle_in_name
 
@@ -54,6 +54,10 @@ class Analysis(msgspec.Struct, frozen=True, kw_only=True):
     def excerpt(self) -> tuple[Evidence, ...]:
         """What to show a model, if the attempt failed and no rule explains it."""
         return self.cycles[-1].excerpt
+
+    @property
+    def is_guess(self) -> bool:
+        return Trait.GUESS in self.cycles[-1].traits
 
     @property
     def fingerprint(self) -> str | None:
@@ -115,7 +119,7 @@ def _divide(
         del ways[1:]  # A short log is seen whole, and this one cannot be divided into runs.
     for chunk, lines in itertools.chain(first, scans):
         if exclude_nvrx:
-            lines = [line for line in lines if not is_nvrx_chatter(line)]
+            lines = [line for line in lines if not line.is_nvrx_chatter]
         for way in ways:
             way.feed(chunk, lines)
         if ways[0].earlier:

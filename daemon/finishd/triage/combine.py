@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from finishd.model.ending import Ending, Scheduler, State
 from finishd.model.fact import READ_THE_LOG, STATES, Fact
 from finishd.model.verdict import Action, Cause, DecidedBy, Verdict
-from finishd.triage.reading import GUESS, Reading
+from finishd.triage.reading import Reading
 
 _OF_A_NODE = (Cause.NODE_FAILURE, Cause.GPU_HARDWARE)
 # What a log shows of the scheduler's own doing, which is no news beside the record.
@@ -25,7 +25,9 @@ def needs_model(ending: Ending, fact: Fact, reading: Reading) -> bool:
     """Whether neither the scheduler nor a rule has named a cause, and there are lines to show."""
     undecided = not fact.firm and fact.cause is Cause.UNKNOWN
     deciding = _deciding(ending, fact, reading)
-    return undecided and bool(reading.excerpt) and (deciding is None or deciding.rule == GUESS)
+    return (
+        undecided and bool(reading.excerpt) and (deciding is None or _is_guess(deciding, reading))
+    )
 
 
 def combine(ending: Ending, fact: Fact, reading: Reading) -> Verdict:
@@ -63,7 +65,12 @@ def _deciding(ending: Ending, fact: Fact, reading: Reading) -> Verdict | None:
     outlived = ending.state is State.COMPLETED
     if log.cause is Cause.STEP_CANCELLED and (fact.cause is not Cause.UNKNOWN or outlived):
         return None
-    return None if log.rule == GUESS and fact.cause is not Cause.UNKNOWN else log
+    return None if _is_guess(log, reading) and fact.cause is not Cause.UNKNOWN else log
+
+
+def _is_guess(verdict: Verdict, reading: Reading) -> bool:
+    """The model's answer, once it has taken the place of a guess, is none."""
+    return reading.guessed and verdict is reading.verdict and verdict.decided_by is DecidedBy.RULE
 
 
 def _of_fact(ending: Ending, fact: Fact, reading: Reading) -> Verdict:

@@ -5,15 +5,14 @@ import msgspec
 from finishd.model.verdict import Evidence, Verdict
 
 OVERWRITTEN = "a later attempt or another job has written to its log"
-
-GUESS = "hints_job.fatal"
-"""The rule that blames the job for any error line. A scheduler or a model may know better."""
 READ_AS_OWNER = "install systemd/drop-ins/read-as-owner.conf (see docs/security.md)"
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     verdict: Verdict | None = None
     """What the logs alone say; None if none was read."""
+    guessed: bool = False
+    """Whether the rule that gave the verdict only guessed."""
     excerpt: tuple[Evidence, ...] = ()
     """What the model may see, if no rule decided."""
     reason_verdict: Verdict | None = None

@@ -29,7 +29,7 @@ def test_every_shipped_rule_passes_its_samples_in_the_real_scanner():
 
 
 def test_every_marker_can_be_searched_for():
-    assert all(required_literals(marker.value) for marker in Marker)
+    assert all(required_literals(marker.pattern) for marker in Marker)
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,12 @@
 """What Slurm writes into a job's output is understood in every version's wording."""
 
-import tomllib
-from importlib.resources import files
-
 import pytest
 
 from finishd.model.ending import Scheduler
 from finishd.schedulers.facts import fact_of
 from finishd.triage.combine import combine
 from finishd.triage.reading import Reading
+from finishd.triage.rules.load import load_rules
 from tests.support.joblogs import ECC, verdict_of
 from tests.support.verdicts import ending
 
@@ -17,12 +15,12 @@ TEARDOWN = (
     f"{STAMP}error: Timed out waiting for 3 connections to finish, abandoning them now.",
     f"{STAMP}error: no task list created!",
 )
-LIBRARY = sorted((files("finishd.triage") / "library").glob("*.toml"))
-RULES = [rule for file in LIBRARY for rule in tomllib.loads(file.read_text())["rule"]]
+
+
 SAID_BY_SLURMSTEPD = [
     line.removeprefix("slurmstepd: ")
-    for rule in RULES
-    for line in rule["matches"]
+    for rule in load_rules()
+    for line in rule.matches
     if line.startswith("slurmstepd: error: ")
 ]
 

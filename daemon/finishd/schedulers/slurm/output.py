@@ -22,11 +22,6 @@ _STATES = {
     Cause.PREEMPTED: State.PREEMPTED,
     Cause.REQUEUED: State.REQUEUED,
 }
-_BY_RULE = {
-    "slurm.node_failure": State.NODE_FAIL,
-    "slurm.node_lost": State.NODE_FAIL,
-    "slurm.out_of_memory": State.OUT_OF_MEMORY,
-}
 
 
 class Stretch(msgspec.Struct, frozen=True, kw_only=True):
@@ -65,8 +60,13 @@ def job_id_of(path: str) -> str:
     return name.stem
 
 
-def state_of(cause: Cause, rule: str | None) -> State:
-    return _STATES.get(cause) or _BY_RULE.get(rule or "", State.FAILED)
+def state_of(cause: Cause, *, node_lost: bool, oom_kill: bool) -> State:
+    """The flags say what Slurm itself wrote. A job that only complains of these has `FAILED`."""
+    if cause in _STATES:
+        return _STATES[cause]
+    if node_lost:
+        return State.NODE_FAIL
+    return State.OUT_OF_MEMORY if oom_kill else State.FAILED
 
 
 def ending_in_output(

@@ -15,11 +15,8 @@ from finishd.triage.cause.discard import (
     without_headers,
 )
 from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES, continues, supersedes
-from finishd.triage.rules.rule import Role
-from finishd.triage.scan import kinds
-from finishd.triage.scan.kinds import CONTAGIOUS, DEEP, ERRORS
-from finishd.triage.scan.scanner import Hit
-from finishd.triage.scan.traits import Severity
+from finishd.triage.rules.rule import Role, Trait
+from finishd.triage.scan.hit import CONTAGIOUS, DEEP, ERRORS, Hit
 from finishd.triage.timeline.builder import Timeline
 
 _ENDINGS = (
@@ -65,8 +62,8 @@ def find_root(timeline: Timeline, failed: bool | None) -> Finding:
 
 def _shows_failure(hit: Hit) -> bool:
     if hit.role in (Role.SYMPTOM, Role.ENDING):
-        return hit.severity is not Severity.MILD
-    return kinds.is_grave(hit)
+        return not hit.is_mild
+    return hit.is_grave
 
 
 def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool | None) -> None:
@@ -85,7 +82,7 @@ def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool |
     if ending:
         error = error or _best_symptom([hit for hit in live if hit.cause is Cause.HANG])
         finding.root = error if error and _beats_ending(error, ending, live) else ending
-    elif failed is False and not (error and kinds.is_grave(error)):
+    elif failed is False and not (error and error.is_grave):
         finding.root = next((hit for hit in timeline.report if hit.role is Role.SUCCESS), None)
     else:
         finding.root = _against_symptoms(error, live) or _last_resort(
@@ -118,7 +115,7 @@ def _best_error(live: list[Hit], end: int) -> Hit | None:
         hit
         for index, hit in enumerate(live)
         if hit.role in ERRORS
-        and hit.severity is not Severity.MILD
+        and not hit.is_mild
         and not is_superfluous(hit, live[index + 1 : index + 2], end)
     ]
     if not errors:
@@ -130,19 +127,19 @@ def _beats_ending(error: Hit, ending: Hit, live: list[Hit]) -> bool:
     if error.cause in _ENDINGS or error.steps > ending.steps:
         return False
     if ending.cause is Cause.NODE_FAILURE:
-        return kinds.is_broken_gpu(error) or (
-            error.cause.action is Action.STOP and kinds.is_fatal(error) and kinds.is_own(error)
+        return error.has(Trait.BROKEN_GPU) or (
+            error.cause.action is Action.STOP and error.is_fatal and error.has(Trait.OWN)
         )
     echoed = any(hit.role is Role.SYMPTOM for hit in live[live.index(error) + 1 :])
     if error.role is Role.SYMPTOM:
-        return error.severity is not Severity.MILD and ending.cause is not Cause.CANCELLED
-    if error.role is Role.GENERAL and not kinds.is_own(error):
-        return echoed and not kinds.is_about_peers(error)
-    if not kinds.is_grave(error):
+        return not error.is_mild and ending.cause is not Cause.CANCELLED
+    if error.role is Role.GENERAL and not error.has(Trait.OWN):
+        return echoed and not error.has(Trait.ABOUT_PEERS)
+    if not error.is_grave:
         return echoed and error.cause.action is Action.STOP
     if error.cause in CONTAGIOUS and ending.cause is Cause.CANCELLED:
         return False
-    lasting = error.cause.action is Action.STOP or kinds.is_broken_gpu(error)
+    lasting = error.cause.action is Action.STOP or error.has(Trait.BROKEN_GPU)
     return echoed or ending.place - error.place <= (FAR_LINES if lasting else NEAR_LINES)
 
 
@@ -150,7 +147,7 @@ def _last_resort(live: list[Hit], timeline: Timeline, failed: bool) -> Hit | Non
     """With no error and no telling symptom: a lone cancelled step, or a doubtful earlier error."""
     for index, hit in enumerate(live):
         if hit.cause is Cause.STEP_CANCELLED:
-            exited = any(kinds.is_task_exit(each) or each.role in ERRORS for each in live[:index])
+            exited = any(each.has(Trait.TASK_EXIT) or each.role in ERRORS for each in live[:index])
             if not exited and not any(each.role is Role.GENERAL for each in live):
                 return hit
     if paused := [hit for hit in live if hit.role is Role.PAUSED]:
@@ -162,11 +159,11 @@ def _last_resort(live: list[Hit], timeline: Timeline, failed: bool) -> Hit | Non
         and hit.cause.action is Action.STOP
         and not hit.iterations
         and hit.steps < MANY_STEPS
-        and (hit.severity is not Severity.MILD or timeline.last_place - hit.place <= NEAR_LINES)
-        and not (hit.severity is Severity.MILD and hit.role is Role.GENERAL)
-        and (kinds.is_grave(hit) or not hit.steps)
+        and (not hit.is_mild or timeline.last_place - hit.place <= NEAR_LINES)
+        and not (hit.is_mild and hit.role is Role.GENERAL)
+        and (hit.is_grave or not hit.steps)
     ]
-    return max(doubtful, key=kinds.is_grave) if doubtful and failed else None
+    return max(doubtful, key=lambda hit: hit.is_grave) if doubtful and failed else None
 
 
 def _rival(root: Hit, live: list[Hit], timeline: Timeline) -> Hit | None:
@@ -180,39 +177,34 @@ def _rival(root: Hit, live: list[Hit], timeline: Timeline) -> Hit | None:
             for hit in timeline.hits
             if hit.role in ERRORS
             and hit.cause.action is Action.STOP
-            and kinds.is_fatal(hit)
-            and (kinds.is_own(hit) or hit.cause in DEEP)
+            and hit.is_fatal
+            and (hit.has(Trait.OWN) or hit.cause in DEEP)
             and not hit.iterations
             and SURVIVED_STEPS <= hit.steps < MANY_STEPS
-            and _was_uncaught(hit, timeline)
+            and (timeline.exits or hit.has(Trait.UNCAUGHT))
         ]
         return rivals[0] if rivals else None
     step_ended = False
     for hit in live[live.index(root) + 1 :]:
         step_ended = step_ended or hit.cause is Cause.STEP_CANCELLED
-        if hit.role in ERRORS and kinds.is_fatal(hit) and not hit.chained:
+        if hit.role in ERRORS and hit.is_fatal and not hit.chained:
             # Once the step has ended, this is another program or another attempt.
-            if step_ended and (kinds.is_bug(hit) or hit.cause in NO_KILL_BRINGS):
+            if step_ended and (hit.has(Trait.BUG) or hit.cause in NO_KILL_BRINGS):
                 return hit
-            if kinds.is_bug(hit) and not kinds.is_broken_gpu(root):
+            if hit.has(Trait.BUG) and not root.has(Trait.BROKEN_GPU):
                 return hit
     return None
 
 
-def _was_uncaught(error: Hit, timeline: Timeline) -> bool:
-    """PyTorch puts its rank prefix only on exceptions that nothing caught."""
-    return bool(timeline.exits) or "[rank" in error.text[:80]
-
-
 def _against_symptoms(error: Hit | None, live: list[Hit]) -> Hit | None:
     """The error, unless it is only the echo of a symptom or of a warning."""
-    if error and (error.role is Role.CAUSE or (kinds.is_own(error) and not error.chained)):
+    if error and (error.role is Role.CAUSE or (error.has(Trait.OWN) and not error.chained)):
         return error
     # Whatever the tasks say once their step is cancelled follows from that.
     cancelled = [hit for hit in live if hit.cause is Cause.STEP_CANCELLED and not error]
     symptom = _best_symptom(live[: live.index(cancelled[0])] if cancelled else live)
     outcome = symptom if error is None or (symptom and _echoes(error, symptom)) else error
-    if outcome is None or outcome.cause in DEEP or kinds.is_bug(outcome):
+    if outcome is None or outcome.cause in DEEP or outcome.has(Trait.BUG):
         return outcome
     return next((hit for hit in live if _foretold(hit, outcome)), outcome)
 
@@ -220,7 +212,7 @@ def _against_symptoms(error: Hit | None, live: list[Hit]) -> Hit | None:
 def _foretold(warning: Hit, outcome: Hit) -> bool:
     """A rank that skips a batch for want of memory only warns, and the others wait for it."""
     return (
-        warning.severity is Severity.MILD
+        warning.is_mild
         and warning.role is Role.CAUSE
         and warning.cause in DEEP
         and not warning.steps
@@ -231,9 +223,9 @@ def _foretold(warning: Hit, outcome: Hit) -> bool:
 
 def _best_symptom(live: list[Hit]) -> Hit | None:
     telling = [hit for hit in live if hit.role is Role.SYMPTOM and hit.cause is not Cause.UNKNOWN]
-    if not any(hit.role is not Role.SUCCESS and hit.severity is not Severity.MILD for hit in live):
+    if not any(hit.role is not Role.SUCCESS and not hit.is_mild for hit in live):
         return None
-    telling = [hit for hit in telling if hit.severity is not Severity.MILD] or telling
+    telling = [hit for hit in telling if not hit.is_mild] or telling
     # An abort blames the job only if it is no echo, and no other symptom says more.
     aborts = [hit for hit in telling if hit.cause is Cause.USER_CODE]
     others = [hit for hit in telling if hit.cause is not Cause.USER_CODE]
@@ -248,7 +240,9 @@ def _best_symptom(live: list[Hit]) -> Hit | None:
         )
     if best.cause.action is Action.RESTART and aborts and not _echoes(aborts[0], others[0]):
         return aborts[0]
-    if best.cause is Cause.NETWORK and any(map(kinds.is_task_exit, live[: live.index(best)])):
+    if best.cause is Cause.NETWORK and any(
+        hit.has(Trait.TASK_EXIT) for hit in live[: live.index(best)]
+    ):
         return None
     return best
 
@@ -258,6 +252,6 @@ def _echoes(general: Hit, symptom: Hit) -> bool:
         return symptom.cause is not Cause.USER_CODE
     return (
         symptom.place <= general.place
-        or kinds.is_about_peers(general)
-        or (continues(symptom, general) and not kinds.is_own(general))
+        or general.has(Trait.ABOUT_PEERS)
+        or (continues(symptom, general) and not general.has(Trait.OWN))
     )

@@ -2,11 +2,8 @@
 
 from finishd.model.verdict import Cause
 from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES
-from finishd.triage.rules.rule import Role
-from finishd.triage.scan import kinds
-from finishd.triage.scan.kinds import CONTAGIOUS, DEEP, ERRORS
-from finishd.triage.scan.scanner import Hit
-from finishd.triage.scan.traits import EXCEPTION, Severity
+from finishd.triage.rules.rule import Role, Trait
+from finishd.triage.scan.hit import CONTAGIOUS, DEEP, ERRORS, Hit
 
 # One step may still be printed after a fatal error: by another rank, or by a bar as it closes.
 SURVIVED_STEPS = 2
@@ -19,9 +16,9 @@ def without_headers(hits: list[Hit]) -> list[Hit]:
     kept = []
     explained_at = None
     for hit in reversed(hits):
-        if not kinds.is_header(hit):
-            telling = hit.role is Role.CAUSE or EXCEPTION.search(hit.text)
-            if telling or (hit.role is Role.SYMPTOM and not kinds.is_from_launcher(hit)):
+        if not hit.has(Trait.HEADER):
+            telling = hit.role is Role.CAUSE or hit.has(Trait.EXCEPTION)
+            if telling or (hit.role is Role.SYMPTOM and not hit.has(Trait.LAUNCHER)):
                 explained_at = hit.place
         elif explained_at is not None and explained_at - hit.place <= FAR_LINES:
             continue
@@ -44,13 +41,13 @@ def _ran_again(ending: Hit, later: list[Hit]) -> bool:
     """A job may work on while it is being ended, and fail noisily, but meets no new fault."""
     tasks_ended = False
     for hit in later:
-        tasks_ended = tasks_ended or (kinds.is_from_launcher(hit) and " task" in hit.text)
-        if hit.severity is Severity.MILD or hit.role is Role.PAUSED:
+        tasks_ended = tasks_ended or hit.has(Trait.ABOUT_TASKS)
+        if hit.is_mild or hit.role is Role.PAUSED:
             continue
         if hit.role is Role.FINISHED:
             return True
         telling = hit.role is not Role.SYMPTOM or hit.cause is Cause.HANG
-        if telling and ending.steps - hit.steps >= (1 if kinds.is_bug(hit) else SURVIVED_STEPS):
+        if telling and ending.steps - hit.steps >= (1 if hit.has(Trait.BUG) else SURVIVED_STEPS):
             return True
         afterwards = tasks_ended or hit.place - ending.place > NEAR_LINES
         if afterwards and hit.role is Role.CAUSE and hit.cause in NO_KILL_BRINGS:
@@ -60,7 +57,7 @@ def _ran_again(ending: Hit, later: list[Hit]) -> bool:
 
 def is_superfluous(hit: Hit, following: list[Hit], end: int) -> bool:
     """A mere complaint, after which the job went its way."""
-    if kinds.is_fatal(hit) or hit.cause in DEEP:
+    if hit.is_fatal or hit.cause in DEEP:
         return False
     return (following[0].place if following else end) - hit.place > 2 * NEAR_LINES
 
@@ -78,23 +75,25 @@ def believed_success(live: list[Hit], end: int, *, ended: bool) -> Hit | None:
 
 
 def _belies(error: Hit, success: Hit) -> bool:
-    if error.severity is Severity.MILD or error.steps > success.steps:
+    if error.is_mild or error.steps > success.steps:
         return False
     distance = success.place - error.place
-    if kinds.is_grave(error) or (error.role is Role.SYMPTOM and error.cause is not Cause.UNKNOWN):
+    if error.is_grave or (error.role is Role.SYMPTOM and error.cause is not Cause.UNKNOWN):
         return distance <= FAR_LINES / 3
     return error.role in ERRORS and distance <= 3
 
 
 def spoils(hit: Hit, success: Hit) -> bool:
     """Whether `hit` is a failure after the success, and not the noise of shutting down."""
-    if hit.severity is Severity.MILD or kinds.is_header(hit):
+    if hit.is_mild or hit.has(Trait.HEADER):
         return False
     far = success.role is Role.SUCCESS and hit.place - success.place > NEAR_LINES
     if hit.role not in ERRORS or hit.cause in CONTAGIOUS or hit.cause is Cause.SERVICE:
         return far and hit.cause is not Cause.UNKNOWN and hit.file == success.file
-    if success.role is Role.FINISHED and kinds.is_crash(hit):
+    if success.role is Role.FINISHED and hit.has(Trait.CRASH):
         return False
     if hit.role is Role.GENERAL:
-        return kinds.is_own(hit) or (success.role is Role.SUCCESS and not kinds.is_about_peers(hit))
-    return kinds.is_grave(hit) or (success.role is Role.SUCCESS and hit.file == success.file)
+        return hit.has(Trait.OWN) or (
+            success.role is Role.SUCCESS and not hit.has(Trait.ABOUT_PEERS)
+        )
+    return hit.is_grave or (success.role is Role.SUCCESS and hit.file == success.file)

@@ -10,17 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import tomli
 
 from finishd.errors import ConfigError
+from finishd.files.toml import read_toml
 from finishd.model.verdict import Cause
-from finishd.triage.rules.rule import Role, Rule
+from finishd.triage.rules.rule import RULE_TRAITS, Role, Rule
+from finishd.triage.rules.vocabulary import VOCABULARY, family_traits
 from finishd.triage.scan.literals import required_literals
 from finishd.triage.scan.traits import Severity, severity_of
 
 __all__ = ["LIBRARY", "SITE_PRIORITY", "Rule", "load_rules", "pattern_problem"]
 
-LIBRARY = Path(__file__).with_name("library")
+LIBRARY = VOCABULARY.parent
 SITE_PRIORITY = 10
 
 _LEADING_FLAGS = re.compile(r"\(\?([ims]+)\)")
@@ -76,9 +77,9 @@ def _tables(folder: Path) -> Iterator[dict[str, Any]]:
         raise ConfigError(f"{folder}: cannot read the rules folder: {error.strerror}") from None
     seen: dict[str, Path] = {}
     for path in paths:
-        if path.name.startswith("."):
+        if path.name.startswith(".") or path == VOCABULARY:
             continue
-        document = _read(path)
+        document = read_toml(path, "the rules")
         tables = document.pop("rule", [])
         if document or not isinstance(tables, list):
             raise ConfigError(f"{path}: every rule must start with a [[rule]] line")
@@ -91,20 +92,6 @@ def _tables(folder: Path) -> Iterator[dict[str, Any]]:
             yield table | {"file": str(path)}
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-        return tomli.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot read the rules: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    except (tomli.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path}: not valid TOML: {error}") from None
-
-
 def _convert(table: dict[str, Any]) -> Rule:
     place = f"{table['file']}: rule {table['id']}"
     if table.get("role") in (Role.SUCCESS, Role.FINISHED):
@@ -114,6 +101,11 @@ def _convert(table: dict[str, Any]) -> Rule:
             if not alternatives or not all(each and isinstance(each, str) for each in alternatives):
                 raise ConfigError(f"{place}: {key} must list one or more expressions, none empty")
             table[key] = _any_of(alternatives)
+    traits = table.setdefault("traits", family_traits(table["id"]))
+    if not isinstance(traits, list | tuple) or any(each not in RULE_TRAITS for each in traits):
+        raise ConfigError(
+            f"{place}: traits {traits!r} is not allowed; list any of {', '.join(RULE_TRAITS)}"
+        )
     try:
         rule = msgspec.convert(table, Rule)
     except msgspec.ValidationError as error:

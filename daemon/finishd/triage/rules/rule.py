@@ -8,6 +8,7 @@
     role = "cause"                           # optional: see Role
     priority = 0                             # optional: settles which rule gets a line
     warnings_count = false                   # optional: true if a warning is evidence too
+    traits = ["broken_gpu"]                  # optional: see Trait
     summary = "A GPU had an uncorrectable memory error."
     advice = "Run again on other nodes, and have the GPU checked."
     matches = ["[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered"]
@@ -56,6 +57,55 @@ class Role(StrEnum):
     """Common words for a fault, read only in a log's last complaints when nothing else explains."""
 
 
+class Trait(StrEnum):
+    """What a matching line is, beyond its cause. Its rule or its words say so."""
+
+    BUG = "bug"
+    """An exception that only a mistake in a program raises."""
+    CRASH = "crash"
+    """The process itself crashed, as in a segmentation fault."""
+    ABOUT_PEERS = "about_peers"
+    """An account of another process's failure."""
+    BROKEN_GPU = "broken_gpu"
+    """A fault that no program can bring about, unlike a failed kernel launch."""
+    LAUNCHER = "launcher"
+    """The scheduler or its launcher wrote it."""
+    GUESS = "guess"
+    """It only suggests its cause. A scheduler or a model may know better."""
+    NODE_LOST = "node_lost"
+    """The scheduler says that a node failed."""
+    OOM_KILL = "oom_kill"
+    """The scheduler says that memory ran out."""
+
+    EXCEPTION = "exception"
+    UNCAUGHT = "uncaught"
+    """Its prefix shows that nothing caught it."""
+    PROBE = "probe"
+    """An exception that programs catch as a matter of course, to try another way."""
+    HEADER = "header"
+    """It only announces the exception to come."""
+    UNDERLYING = "underlying"
+    """The cause of an exception above it, as Java and Julia print them."""
+    OWN = "own"
+    """An exception or crash of this very process, not an abort or an account of another's."""
+    VAGUE = "vague"
+    """A catch-all that blames the job without saying what it did wrong."""
+    TASK_EXIT = "task_exit"
+    """A launcher says that a process failed by itself, not that it was told to stop."""
+    ABOUT_TASKS = "about_tasks"
+    """A launcher reports on its tasks, as it does when they have ended."""
+    ANNOUNCES = "announces"
+    """It ends in a colon, so its reason is below."""
+    INDENTED = "indented"
+
+
+RULE_TRAITS = (
+    *(Trait.BUG, Trait.CRASH, Trait.ABOUT_PEERS, Trait.BROKEN_GPU),
+    *(Trait.LAUNCHER, Trait.GUESS, Trait.NODE_LOST, Trait.OOM_KILL),
+)
+"""Those that a rule may give. The others come only from a line's words."""
+
+
 class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     id: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+(\.[\w-]+)+$")]
     pattern: str
@@ -65,6 +115,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     priority: int = 0
     warnings_count: bool = False
     """Whether a line counts though it is worded as a warning, as some programs' last words are."""
+    traits: tuple[Trait, ...] = ()
     summary: str = ""
     advice: str = ""
     matches: tuple[str, ...] = ()

@@ -1,13 +1,15 @@
-"""Run a rule's own samples through the scanner, and try its expressions for speed."""
+"""Run the samples of rules and of the vocabulary, and try a rule's expressions for speed."""
 
 from collections.abc import Iterator
 
-from finishd.triage.cause.fallback import hint_of
+from finishd.model.verdict import Evidence
 from finishd.triage.rules.backtracking import LIMIT_S, LINE_CHARS, slow_line
 from finishd.triage.rules.load import SITE_PRIORITY, pattern_problem
 from finishd.triage.rules.rule import Role, Rule
+from finishd.triage.rules.vocabulary import Term
 from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.scanner import Scanner
+from finishd.triage.scan.tail import TailLine
 
 
 def problems(rule: Rule, scanner: Scanner) -> Iterator[str]:
@@ -33,6 +35,14 @@ def problems(rule: Rule, scanner: Scanner) -> Iterator[str]:
             yield f"it does not ignore: {sample}"
 
 
+def term_problems(term: Term) -> Iterator[str]:
+    """What is wrong with a term of the vocabulary."""
+    if not (term.matches and term.ignores):
+        yield "it needs a sample in matches and one in ignores"
+    yield from (f"it does not match: {each}" for each in term.matches if not term.is_in(each))
+    yield from (f"it does not ignore: {each}" for each in term.ignores if term.is_in(each))
+
+
 def slowness(rule: Rule) -> Iterator[str]:
     """A warning for each of the rule's expressions that one line can keep busy."""
     for key, expression in (("pattern", rule.pattern), ("unless", rule.unless)):
@@ -48,7 +58,7 @@ def slowness(rule: Rule) -> Iterator[str]:
 def rules_matching(line: str, scanner: Scanner) -> list[Rule]:
     chunk = _chunk(line)
     text = chunk.text(0, len(chunk.data))
-    hint = hint_of(text, scanner)
+    hint = TailLine(Evidence(line=1, text=text), scanner).hint()
     return scanner.matching_rules(text) + ([hint.rule] if hint else [])
 
 

@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from finishd.model.verdict import Cause
-from finishd.triage.rules.rule import Role, Rule, named_in
+from finishd.triage.rules.rule import Role, Rule
 from finishd.triage.scan.chunks import Chunk
+from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.markers import DIVIDERS, Marker
 from finishd.triage.scan.search import Matcher, Search
-from finishd.triage.scan.traits import Severity, is_quoted, severity_of
+from finishd.triage.scan.traits import Severity, is_nvrx_chatter, is_quoted, severity_of
 
 # Of a flood of one rule's lines in one chunk and cycle, only the first and the last say anything.
 _FIRST, _LAST = 40, 6
@@ -19,36 +19,6 @@ _VETOES_BEFORE_SHORTCUT = 32
 _MARGIN = 400
 _THREADS = 2
 _ROLE_ORDER = {role: order for order, role in enumerate(Role)}
-
-
-@dataclass(slots=True, kw_only=True, eq=False)
-class Hit:
-    """A line that a rule matches."""
-
-    rule: Rule
-    text: str
-    span: tuple[int, int]
-    severity: Severity
-    node: str | None = None
-    rank: str | None = None
-    line: int = 0
-    file: str | None = None
-    place: int = 0
-    """The line's number when all of an attempt's logs are put end to end."""
-    steps: int = 0
-    """How many steps of progress followed."""
-    iterations: int = 0
-    """How many of those were iterations that every rank must take part in."""
-    chained: bool = False
-    """An exception raised because of the one before."""
-
-    @property
-    def cause(self) -> Cause:
-        return self.rule.cause
-
-    @property
-    def role(self) -> Role:
-        return self.rule.role
 
 
 @dataclass(slots=True, kw_only=True)
@@ -60,6 +30,11 @@ class Line:
     markers: dict[Marker, re.Match[str]]
     start: int
     end: int
+
+    @property
+    def is_nvrx_chatter(self) -> bool:
+        """A marker counts whoever printed it."""
+        return not self.markers and is_nvrx_chatter(self.text)
 
 
 @dataclass(slots=True)
@@ -78,9 +53,7 @@ class Scanner:
         self.hints = [rule for rule in rules if rule.role is Role.HINT]
         unsought = (Role.HARMLESS, Role.HINT)
         self._sought: list[Marker | Rule] = [*Marker, *(r for r in rules if r.role not in unsought)]
-        self._patterns = [
-            each.value if isinstance(each, Marker) else each.pattern for each in self._sought
-        ]
+        self._patterns = [each.pattern for each in self._sought]
         self._dividers = {index for index, marker in enumerate(Marker) if marker in DIVIDERS}
         self._search = Search(self._patterns)
         self._harmless_search = Search([rule.pattern for rule in self._harmless])
@@ -167,7 +140,7 @@ class Scanner:
             sought = self._sought[index]
             if isinstance(sought, Rule):
                 rules.append(sought)
-            elif match := self._match(sought.value, text):
+            elif match := self._match(sought.pattern, text):
                 markers[sought] = match
         ranked = self._ranked(rules, text)
         hit = self._hit(*ranked[0]) if ranked else None
@@ -184,14 +157,7 @@ class Scanner:
         severity = severity_of(text, match.end())
         if severity is Severity.MILD and rule.warnings_count:
             severity = Severity.PLAIN
-        return Hit(
-            rule=rule,
-            text=text,
-            span=match.span(),
-            severity=severity,
-            node=named_in(match, "node"),
-            rank=named_in(match, "rank"),
-        )
+        return Hit.of(rule, match, text, severity)
 
     def _excuses(self, text: str) -> list[tuple[Rule, re.Match[str]]]:
         found = self._harmless_search.candidates(text.encode("ascii", "replace"))

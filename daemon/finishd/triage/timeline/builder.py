@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from finishd.model.verdict import Action, Cause, Evidence, Progress
-from finishd.triage.rules.rule import Role
-from finishd.triage.scan.kinds import is_bug, is_probe
+from finishd.triage.rules.rule import Role, Trait
+from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.markers import EXITS, Marker
 from finishd.triage.scan.prefixes import speaker_of
-from finishd.triage.scan.scanner import Hit, Line
-from finishd.triage.scan.traits import EXCEPTION, Severity
+from finishd.triage.scan.scanner import Line
+from finishd.triage.scan.traits import Severity
 from finishd.triage.timeline.progress import Span, Steps
 from finishd_parsers.joblog.iterations import parse_saved_checkpoint, saved_the_current_step
 
@@ -161,7 +161,9 @@ class TimelineBuilder:
         elif marker in (Marker.WHILE_HANDLING, Marker.WRAPPED, Marker.IGNORED):
             self._awaited.append((marker, number, text))
             if marker is Marker.WHILE_HANDLING:
-                self._soften([hit for hit in self._just_before(text, number) if is_probe(hit)])
+                self._soften(
+                    [hit for hit in self._just_before(text, number) if hit.has(Trait.PROBE)]
+                )
         elif marker is Marker.RETRIED:
             self._soften([hit for hit in self._just_before(text, number) if _can_retry(hit)])
         elif marker is Marker.TORCHRUN_ROOT:
@@ -195,9 +197,7 @@ class TimelineBuilder:
     def _just_before(self, text: str, number: int) -> list[Hit]:
         speaker = speaker_of(text)
         return [
-            hit
-            for hit in self._recent
-            if number - hit.line <= 3 and speaker.may_be(speaker_of(hit.text))
+            hit for hit in self._recent if number - hit.line <= 3 and speaker.may_be(hit.speaker)
         ]
 
     @staticmethod
@@ -211,7 +211,7 @@ class TimelineBuilder:
         if hit.role is Role.ENDING and hit.cause is not Cause.STEP_CANCELLED:
             self._forget_earlier_ending(hit)
             self._ending = hit
-        if self._awaited and EXCEPTION.search(hit.text):
+        if self._awaited and hit.has(Trait.EXCEPTION):
             self._link(hit)
         self._recent.append(hit)
         self._count += 1
@@ -229,7 +229,7 @@ class TimelineBuilder:
 
     def _link(self, hit: Hit) -> None:
         """Tie an exception to the line that announced its traceback."""
-        speaker = speaker_of(hit.text)
+        speaker = hit.speaker
         for awaited in reversed(self._awaited):
             marker, number, text = awaited
             if 0 < hit.line - number < _TRACEBACK_LINES and speaker.may_be(speaker_of(text)):
@@ -268,7 +268,7 @@ class TimelineBuilder:
 
 def _can_retry(hit: Hit) -> bool:
     if hit.role is Role.GENERAL:
-        return not is_bug(hit)
+        return not hit.has(Trait.BUG)
     return hit.role is not Role.ENDING and (
         hit.cause.action is Action.RESTART or hit.cause is Cause.GPU_OOM
     )

@@ -1,23 +1,25 @@
 """Divide a log into cycles and attempts, and keep LSF's report apart from the job's output."""
 
 import functools
+import string
 from collections import deque
 from collections.abc import Callable
 from datetime import datetime
 from typing import Generic, TypeVar
 
 from finishd.triage.rules.rule import Role
+from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.chunks import Chunk
+from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.markers import Marker
-from finishd.triage.scan.scanner import Hit, Line
-from finishd.triage.scan.traits import is_uncaught
+from finishd.triage.scan.scanner import Line
 from finishd.triage.timeline.builder import Timeline, TimelineBuilder
 from finishd.triage.timeline.progress import Span
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 
 MAX_CYCLES = 1000
 _REPORT_HITS = 16
-_LSF_POSTSCRIPT = (b"PS:", b"Read file <", b"Unable to read stderr", b"Fail to open stderr")
+_LSF_POSTSCRIPT = TERMS["foreign.lsf_postscript"]
 
 Result = TypeVar("Result")
 
@@ -60,8 +62,8 @@ class Division(Generic[Result]):
         if span.end - span.start <= 1 or self._report is not None:
             return
         if self._over:
-            rows = span.chunk.data[span.start : span.end].split(b"\n")
-            if all(not row.strip() or row.startswith(_LSF_POSTSCRIPT) for row in rows):
+            rows = span.chunk.data[span.start : span.end].decode().split("\n")
+            if all(not row.strip(string.whitespace) or _LSF_POSTSCRIPT.is_in(row) for row in rows):
                 return
             self._begin_attempt()
         self._builder.text(span)
@@ -116,10 +118,3 @@ class Division(Generic[Result]):
     def _begin_attempt(self) -> None:
         self._builder.begin_attempt()
         self._over = self._reported = False
-
-
-def is_nvrx_chatter(line: Line) -> bool:
-    """NVRx's own lines quote the errors that it handles. A marker or an exception always counts."""
-    text = line.text
-    ours = "nvidia_resiliency_ext" in text or ("[workload:" in text and "Cycle:" not in text)
-    return ours and not line.markers and not is_uncaught(text)

@@ -6,13 +6,11 @@ from enum import StrEnum
 import msgspec
 
 from finishd.model.verdict import Cause
-from finishd.triage.rules.rule import Role
+from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.chunks import Chunk
-from finishd.triage.scan.kinds import DEEP, is_fatal, is_header
+from finishd.triage.scan.hit import DEEP
 from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Line, Scanner
-from finishd.triage.scan.traits import Severity
-from finishd.triage.timeline.cycles import is_nvrx_chatter
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 
 
@@ -62,11 +60,11 @@ def _kind(line: Line) -> SignKind | None:
     if Marker.CYCLE in line.markers or Marker.RUN in line.markers:
         return SignKind.CYCLE
     hit = line.hit
-    if hit is None or hit.role is Role.SUCCESS or is_nvrx_chatter(line):
+    if hit is None or hit.role is Role.SUCCESS or line.is_nvrx_chatter:
         return None
     if hit.role in (Role.ENDING, Role.REPORT, Role.FINISHED, Role.PAUSED):
         return SignKind.ENDING
-    if hit.severity is Severity.MILD or is_header(hit):
+    if hit.is_mild or hit.has(Trait.HEADER):
         return None
-    grave = is_fatal(hit) or hit.cause in DEEP or hit.cause is Cause.HANG
+    grave = hit.is_fatal or hit.cause in DEEP or hit.cause is Cause.HANG
     return SignKind.FATAL if grave else None

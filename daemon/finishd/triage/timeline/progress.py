@@ -12,6 +12,7 @@ from typing import NamedTuple
 import hyperscan
 
 from finishd.model.verdict import Progress
+from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.chunks import Chunk
 from finishd_parsers.joblog.iterations import Iteration, parse_iteration
 
@@ -19,20 +20,10 @@ _RECENT = 100
 # Python can search this much in the time that Hyperscan takes to compile.
 _BYTES_BEFORE_COMPILING = 128 * 1024
 _GLANCE_BYTES = 8 * 1024
-_COUNTER = r"(?:step|iter|iteration|epoch|update|batch)s?[ :=#\[(']+\d+"
-_PATTERNS = (
-    r"elapsed time per iteration|step time ?:|\{'loss': |timing for main: ",
-    rf"{_COUNTER}(?: ?/ *\d| of \d|\]\[ *\d)",
-    rf"{_COUNTER}[^\n]*loss",
-    r"\d/\d+ \[(?:\d+:\d|=|>)|\dit \[\d+:\d|\dm?s/step",
-    r"^ *time(?: step)? ?[=:] +\d",
-)
-_ANY = re.compile("|".join(_PATTERNS).encode(), re.IGNORECASE | re.MULTILINE)
-# Surviving ranks go on loading after another has died, and a finished run still evaluates.
-_NOT_WORK = re.compile(
-    r"(?i)\b(?:(?:down|up)?loading|fetching|resolving|generating|tokenizing|map|filter|saving"
-    r"|validation|validating|testing|predicting|evaluating|sanity|error|failed)\b|\bretry|B/s"
-)
+_STEP = TERMS["progress.step"]
+_USUAL_STEP = [each.encode() for each in TERMS["progress.usual_step"].words]
+_TIMED = [each.encode() for each in TERMS["progress.timed"].words]
+_ANY = re.compile(_STEP.pattern.encode(), re.MULTILINE)
 _NUMBERS = (
     re.compile(r"(?i)(?:step|iter|iteration|update)s?[ :=#\[(']+(\d{1,12})(?![\d.])"),
     re.compile(r"(\d{1,12}) ?/ *\d+ ?[\[\]━]"),
@@ -122,7 +113,7 @@ def _numbers(text: str) -> list[int]:
 def _may_have_records(span: Span) -> bool:
     chunk, start, end = span
     lowered = chunk.data[start:end].lower()
-    return b"time per iteration" in lowered or b"step time" in lowered
+    return any(words in lowered for words in _TIMED)
 
 
 def _steady(records: list[Iteration]) -> list[Iteration]:
@@ -145,15 +136,18 @@ def _last_lines(span: Span, limit: int) -> Iterator[tuple[int, str]]:
         if end <= before and limit:
             before, line_end = span.chunk.bounds(end - 1)
             text = span.chunk.text(before, line_end)
-            if "per iteration" in text or not _NOT_WORK.search(text):
+            if TERMS["progress.always_work"].is_in(text) or not TERMS["progress.not_work"].is_in(
+                text
+            ):
                 limit -= 1
                 yield before, text
 
 
 def _has_step(span: Span) -> bool:
     chunk, start, end = span
-    at_a_glance = chunk.data.find(b"time per iteration", start, min(end, start + _GLANCE_BYTES))
-    return at_a_glance >= 0 or bool(_search.ends(span, first_only=True))
+    glance_end = min(end, start + _GLANCE_BYTES)
+    at_a_glance = any(chunk.data.find(words, start, glance_end) >= 0 for words in _USUAL_STEP)
+    return at_a_glance or bool(_search.ends(span, first_only=True))
 
 
 class _StepSearch:
@@ -183,8 +177,8 @@ class _StepSearch:
     def _database(self) -> hyperscan.Database:
         database = hyperscan.Database()
         database.compile(
-            expressions=[pattern.encode() for pattern in _PATTERNS],
-            ids=list(range(len(_PATTERNS))),
+            expressions=[pattern.encode() for pattern in _STEP.alternatives],
+            ids=list(range(len(_STEP.alternatives))),
             flags=hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_MULTILINE,
         )
         return database

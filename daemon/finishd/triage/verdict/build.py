@@ -8,10 +8,10 @@ from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Verdict
 from finishd.triage.cause.choose import Finding, find_root
 from finishd.triage.cause.fallback import best_hint, find_alarms
-from finishd.triage.reading import GUESS
-from finishd.triage.rules.rule import Role
-from finishd.triage.scan.scanner import Hit, Scanner
-from finishd.triage.scan.traits import Severity, failure_in
+from finishd.triage.rules.rule import Role, Trait
+from finishd.triage.scan.hit import Hit
+from finishd.triage.scan.scanner import Scanner
+from finishd.triage.scan.traits import failure_in
 from finishd.triage.timeline.builder import Timeline
 from finishd.triage.verdict import fingerprint
 from finishd.triage.verdict.suspects import guilty_rank, suspect_nodes
@@ -35,6 +35,8 @@ class Cycle(msgspec.Struct, frozen=True, kw_only=True):
     """The rules that matched what followed from the cause."""
     reason: str | None = None
     """What Slurm gave as its reason for cancelling."""
+    traits: frozenset[Trait] = frozenset()
+    """Those of the root cause's line."""
     excerpt: tuple[Evidence, ...] = ()
     """What to show a model. Empty unless the cycle failed and no rule explains it."""
 
@@ -60,7 +62,7 @@ def build_verdict(
         # A step is also cancelled when a task fails, here for a reason that no rule knows.
         finding.others, finding.root, root = [*finding.others, root], None, None
     failure = finding.failed or (failed is None and bool(alarms))
-    open_question = root.rule.id == GUESS if root else failure
+    open_question = root.has(Trait.GUESS) if root else failure
     excerpt = _excerpt(finding, timeline) if open_question else ()
     if root:
         verdict = _explained(root, finding, timeline, nodes)
@@ -81,6 +83,7 @@ def build_verdict(
         checkpoint_saved=timeline.saved,
         consequences=tuple(consequences[:8]),
         reason=timeline.reason and mask_secrets(timeline.reason),
+        traits=root.traits if root else frozenset(),
         excerpt=excerpt,
     )
 
@@ -147,7 +150,7 @@ def _supporting(finding: Finding) -> list[Hit]:
     """The first line of each other rule."""
     firsts: dict[str, Hit] = {}
     for hit in finding.others:
-        if hit.severity is not Severity.MILD and hit.role is not Role.FINISHED:
+        if not hit.is_mild and hit.role is not Role.FINISHED:
             firsts.setdefault(hit.rule.id, hit)
     root = finding.root
     return [hit for hit in firsts.values() if root is None or hit.rule is not root.rule]

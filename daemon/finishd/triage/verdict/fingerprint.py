@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from finishd.model.verdict import Action
 from finishd.triage.rules.rule import Role
+from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.prefixes import speaker_of, without_prefix
-from finishd.triage.scan.scanner import Hit
 
 _VARYING = re.compile(
     r"\S*[/\d]\S*|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\b"

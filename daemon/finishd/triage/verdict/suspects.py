@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from finishd.model.verdict import Cause
 from finishd.triage.cause.choose import Finding
 from finishd.triage.rules.rule import Role
+from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.markers import Marker
-from finishd.triage.scan.prefixes import speaker_of
-from finishd.triage.scan.scanner import Hit
 from finishd.triage.timeline.builder import Exit
 from finishd_parsers.hostlist import expand_hostlist
 
@@ -28,7 +27,7 @@ def guilty_rank(root: Hit, finding: Finding, exits: list[Exit]) -> int | None:
         return int(root.rank)
     if root.role not in (Role.CAUSE, Role.GENERAL) or root.cause is Cause.HANG:
         return None  # Those who time out or are told to stop are bystanders.
-    speaker = speaker_of(root.text)
+    speaker = root.speaker
     if speaker.rank is not None:
         return speaker.rank
     if speaker.task is not None and not _under_torchrun(exits):
@@ -66,7 +65,7 @@ def suspect_nodes(finding: Finding, exits: list[Exit], nodes: Sequence[str]) -> 
         names = [host for hit in alike if (host := _host_of(hit, finding, exits))]
         if root.cause is not Cause.GPU_HARDWARE and len(set(names)) > _MAX_WITNESSES:
             return ()
-        if not names and speaker_of(root.text)[:2] == (None, None):
+        if not names and root.speaker[:2] == (None, None):
             first = _first_exit(finding, exits, None)
             names = [first.node] if first and first.node else []
         if not names and in_components and root.cause is Cause.GPU_HARDWARE:
@@ -83,7 +82,7 @@ def _named_by_srun(hits: list[Hit]) -> list[str]:
 
 
 def _host_of(hit: Hit, finding: Finding, exits: list[Exit]) -> str | None:
-    speaker = speaker_of(hit.text)
+    speaker = hit.speaker
     if speaker.host:
         return speaker.host
     torchrun = _under_torchrun(exits)
@@ -95,7 +94,7 @@ def _host_of(hit: Hit, finding: Finding, exits: list[Exit]) -> str | None:
         if number is not None and each.node and _lists(each.ranks, number):
             return each.node
     if speaker.task is not None:
-        others = (speaker_of(other.text) for other in finding.others)
+        others = (other.speaker for other in finding.others)
         return next((each.host for each in others if each.host and each.task == speaker.task), None)
     return None
 
@@ -106,9 +105,7 @@ def _first_exit(finding: Finding, exits: list[Exit], host: str | None) -> Exit |
     if _under_torchrun(exits):
         blamed = [each for each in blamed if each.marker is Marker.TORCHRUN_ROOT]
     if finding.root and finding.root.cause is not Cause.NETWORK:
-        waited = {
-            str(speaker_of(hit.text).rank) for hit in finding.others if hit.cause is Cause.HANG
-        }
+        waited = {str(hit.speaker.rank) for hit in finding.others if hit.cause is Cause.HANG}
         blamed = [each for each in blamed if each.ranks not in waited]
     if host:
         blamed = [each for each in blamed if _short(each.node or "") == _short(host)]

@@ -16,7 +16,7 @@ from finishd.model.verdict import Cause
 from finishd.schedulers.slurm.output import Stretch, state_of
 from finishd.stages.ingest.output.track import Track
 from finishd.triage.analysis import Limits, Log, analyze
-from finishd.triage.rules.rule import Rule
+from finishd.triage.rules.rule import Rule, Trait
 from finishd.triage.scan.scanner import Scanner
 
 _TAIL_BYTES = 2**21
@@ -82,7 +82,11 @@ class _Reader:
         [cycle] = analyze(self._scanner, [Log(tail)], None, Limits(), one_cycle=True).cycles
         if not cycle.failed and cycle.verdict.cause is Cause.UNKNOWN:
             return None
-        return state_of(cycle.verdict.cause, cycle.verdict.rule)
+        return state_of(
+            cycle.verdict.cause,
+            node_lost=Trait.NODE_LOST in cycle.traits,
+            oom_kill=Trait.OOM_KILL in cycle.traits,
+        )
 
 
 if __name__ == "__main__":
