@@ -17,7 +17,7 @@ from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Progress, 
 from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Scanner
-from finishd.triage.scan.source import Limits, Log, Source
+from finishd.triage.scan.source import Limits, Log, LogStream
 from finishd.triage.timeline.builder import Timeline
 from finishd.triage.timeline.cycles import Division
 from finishd.triage.verdict.build import Cycle, build_verdict
@@ -85,12 +85,12 @@ def analyze(
     def conclude(number: int, timeline: Timeline) -> Cycle:
         return build_verdict(number, timeline, scanner, nodes=known.nodes)
 
-    sources = [Source(log, limits.max_bytes, deadline, on_read) for log in logs]
+    streams = [LogStream(log, limits.max_bytes, deadline, on_read) for log in logs]
     divisions = []
-    for log, source in zip(logs, sources, strict=True):
+    for log, stream in zip(logs, streams, strict=True):
         dividers = [None] if one_cycle else [Marker.CYCLE, Marker.RUN]
         ways = [Division(divider, conclude, log.name, started_at) for divider in dividers]
-        divisions.append(_divide(scanner, source, ways, exclude_nvrx and not one_cycle))
+        divisions.append(_divide(scanner, stream, ways, exclude_nvrx and not one_cycle))
 
     longest = max(divisions, key=lambda division: len(division.earlier), default=None)
     number = longest.number if longest else None
@@ -99,21 +99,21 @@ def analyze(
     if number is None:
         number = next((cycle_in_name(log.name or "") for log in logs), None) or 0
     last = build_verdict(number, _merge(timelines), scanner, failed=known.failed, nodes=known.nodes)
-    notes = tuple(note for source in sources for note in source.notes)
-    if not all(source.whole for source in sources):
+    notes = tuple(note for stream in streams for note in stream.notes)
+    if not all(stream.whole for stream in streams):
         last = Cycle(number=number, verdict=_unread(notes), failed=True)
     return Analysis(
         cycles=_in_context([*(longest.earlier if longest else ()), last]),
-        timed_out=any(source.timed_out for source in sources),
+        timed_out=any(stream.timed_out for stream in streams),
         notes=notes,
     )
 
 
 def _divide(
-    scanner: Scanner, source: Source, ways: list[Division[Cycle]], exclude_nvrx: bool
+    scanner: Scanner, stream: LogStream, ways: list[Division[Cycle]], exclude_nvrx: bool
 ) -> Division[Cycle]:
     """The first way of dividing the log that gives several cycles. Only its end can tell which."""
-    scans = scanner.scan_all(source)
+    scans = scanner.scan_all(stream)
     first = list(itertools.islice(scans, 2))
     if len(first) == 1 and not any(Marker.RUN in line.markers for line in first[0][1]):
         del ways[1:]  # A short log is seen whole, and this one cannot be divided into runs.

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from finishd.triage.analysis import Log, analyze
-from finishd.triage.timeline.live import find_signs
+from finishd.triage.timeline.live import find_end_lines
 from tests.support.joblogs import (
     BUG,
     DONE,
@@ -126,13 +126,12 @@ def test_a_range_is_analysed_alone_with_true_line_numbers():
         assert (verdict.cause, verdict.evidence[0].line) == ("user_code", 8)
 
 
-def test_signs_say_where_their_lines_start():
+def test_end_lines_say_where_they_start():
     lines = ["\x1b[1mé\x1b[0m", marker(4), *iterations(1, 2), f"WARNING: {OOM}", ECC, PREEMPTED[0]]
     data = text(lines)
-    signs = find_signs(scanner(), data)
-    assert [(sign.kind, sign.cycle, sign.lines_before) for sign in signs] == [
-        ("cycle", 4, 1),
-        ("fatal", None, 5),
-        ("ending", None, 6),
+    found = find_end_lines(scanner(), data)
+    assert [(each.kind, each.cycle, each.offset) for each in found] == [
+        ("cycle", 4, len(text(lines[:1]))),
+        ("fatal", None, len(text(lines[:5]))),
+        ("ending", None, len(text(lines[:6]))),
     ]
-    assert all(data[sign.offset :].startswith(lines[sign.lines_before].encode()) for sign in signs)

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import msgspec
 
-from finishd.triage.rules.load import Rule
+from finishd.triage.rules.rule import Rule
 
 
 class Setup(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,7 +31,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str | None = None
     """The scheduler's words, to be put to the rules as well."""
     failed: bool | None = None
-    """This and the next two are those of `analysis.Attempt`."""
+    """This and the next two are those of `SchedulerView`."""
     started_at: datetime | None = None
     nodes: tuple[str, ...] = ()
     wants_excerpt: bool = False

@@ -19,8 +19,6 @@ from finishd.triage.rules.vocabulary import VOCABULARY, family_traits
 from finishd.triage.scan.literals import required_literals
 from finishd.triage.scan.traits import Severity, severity_of
 
-__all__ = ["LIBRARY", "SITE_PRIORITY", "Rule", "load_rules", "pattern_problem"]
-
 LIBRARY = VOCABULARY.parent
 SITE_PRIORITY = 10
 

@@ -42,7 +42,7 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True):
     """For all logs together."""
 
 
-class Source:
+class LogStream:
     """The chunks of one log. Afterwards it says whether they reached the log's end."""
 
     def __init__(

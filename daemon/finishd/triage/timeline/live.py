@@ -14,7 +14,7 @@ from finishd.triage.scan.scanner import Line, Scanner
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 
 
-class SignKind(StrEnum):
+class EndKind(StrEnum):
     FATAL = "fatal"
     """An error that may well end the job. Only an analysis of what follows can tell."""
     ENDING = "ending"
@@ -23,48 +23,48 @@ class SignKind(StrEnum):
     """A marker. Many ranks print one, so only a higher number starts a cycle."""
 
 
-class Sign(msgspec.Struct, frozen=True, kw_only=True):
-    kind: SignKind
+class EndLine(msgspec.Struct, frozen=True, kw_only=True):
+    """A line at which an attempt or a cycle may have ended."""
+
+    kind: EndKind
     offset: int
-    """Where its line starts in the bytes that were given."""
-    lines_before: int
+    """Where it starts in the bytes that were given."""
     cause: Cause | None = None
     cycle: int | None = None
     """None for a marker that has no number and always starts a cycle."""
 
 
-def find_signs(scanner: Scanner, data: bytes) -> list[Sign]:
-    """The signs in some whole lines, in order. Of a flood of like errors only a few are given."""
+def find_end_lines(scanner: Scanner, data: bytes) -> list[EndLine]:
+    """`data` is whole lines. Of a flood of like errors only a few are given."""
     chunk = Chunk(data, first_line=0)
     raw, passed = io.BytesIO(data), 0
-    signs = []
+    found = []
     for line in scanner.scan(chunk):
         if kind := _kind(line):
             number = chunk.line_at(line.start)
             for _ in range(number - passed):
                 raw.readline()
             passed = number
-            signs.append(
-                Sign(
+            found.append(
+                EndLine(
                     kind=kind,
                     offset=raw.tell(),
-                    lines_before=number,
                     cause=line.hit.cause if line.hit else None,
                     cycle=parse_cycle_marker(line.text),
                 )
             )
-    return signs
+    return found
 
 
-def _kind(line: Line) -> SignKind | None:
+def _kind(line: Line) -> EndKind | None:
     if Marker.CYCLE in line.markers or Marker.RUN in line.markers:
-        return SignKind.CYCLE
+        return EndKind.CYCLE
     hit = line.hit
     if hit is None or hit.role is Role.SUCCESS or line.is_nvrx_chatter:
         return None
     if hit.role in (Role.ENDING, Role.REPORT, Role.FINISHED, Role.PAUSED):
-        return SignKind.ENDING
+        return EndKind.ENDING
     if hit.is_mild or hit.has(Trait.HEADER):
         return None
     grave = hit.is_fatal or hit.cause in DEEP or hit.cause is Cause.HANG
-    return SignKind.FATAL if grave else None
+    return EndKind.FATAL if grave else None

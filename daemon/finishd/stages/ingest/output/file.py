@@ -16,7 +16,7 @@ from finishd.schedulers.slurm.from_queue import ending_in_queue
 from finishd.schedulers.slurm.output import Stretch, ending_in_output
 from finishd.stages.ingest.output.child import Seen
 from finishd.stages.ingest.output.track import Track
-from finishd.triage.timeline.live import SignKind
+from finishd.triage.timeline.live import EndKind
 
 POLL_S = 10
 _EAGER_POLL_S = 0.9
@@ -58,7 +58,7 @@ class OutputFile:
         """False once only new bytes could bring an ending, so that it need not be kept."""
         track = self.track
         lately = _within(track.written_at, 2 * POLL_S)
-        return bool(track.sign or track.submitted_at or self._has_writer or lately)
+        return bool(track.seen_end or track.submitted_at or self._has_writer or lately)
 
     def answer_needed_since(self, now: float) -> float:
         """Slurm is asked about new files and likely endings at once, and else now and then."""
@@ -66,7 +66,7 @@ class OutputFile:
             return now
         if self.real_path and not _within(self.track.written_at, POLL_S):
             return now - POLL_S
-        return max(self.opened_at, now - (_EAGER_POLL_S if self.track.sign else POLL_S))
+        return max(self.opened_at, now - (_EAGER_POLL_S if self.track.seen_end else POLL_S))
 
     def take(self, seen: Seen) -> None:
         self.track, self.real_path = seen.track, seen.real_path or self.real_path
@@ -86,7 +86,7 @@ class OutputFile:
         self._state_seen = None
         unreported = [job for job in jobs or () if _attempt(job) not in self._reported]
         self._has_writer = bool(unreported)
-        shown = self.track.sign is SignKind.ENDING and not live and not self.track.submitted_at
+        shown = self.track.seen_end is EndKind.ENDING and not live and not self.track.submitted_at
         ending_now = any(job.phase in (Phase.ENDED, Phase.COMPLETING) for job in unreported)
         self.settling = shown or ending_now or self.wants_state
         return found
@@ -126,10 +126,10 @@ class OutputFile:
         if live is None:
             return self._end_attempt(State.COMPLETED, site) if answered else None
         waits = live.phase in (Phase.PENDING, Phase.HELD)
-        if track.submitted_at not in (None, live.submitted_at) or (waits and track.sign):
+        if track.submitted_at not in (None, live.submitted_at) or (waits and track.seen_end):
             return self._end_attempt(State.REQUEUED, site, job_id=live.job_id)
         if waits or _attempt(live) == (track.job_id or live.job_id, track.reported_submit):
-            track.clear_sign()
+            track.forget_end()
             return None
         track.job_id, track.submitted_at = _attempt(live)
         if _attempt(live) in self._reported:
@@ -138,13 +138,13 @@ class OutputFile:
 
     def _conclude_from_log(self, site: Site) -> Ending | None:
         track = self.track
-        shown = track.sign is SignKind.ENDING
+        shown = track.seen_end is EndKind.ENDING
         rest_s = _SETTLE_S + site.record_s if shown else site.quiet_s
-        if not track.sign or _within(track.written_at, rest_s):
+        if not track.seen_end or _within(track.written_at, rest_s):
             return None
         seen = self._state_seen
         if seen and not (seen.state or seen.problem or shown):
-            track.clear_sign()  # The job went on after the error.
+            track.forget_end()  # The job went on after the error.
             return None
         return self._end_attempt(State.COMPLETED, site, end=track.size)
 
@@ -155,7 +155,7 @@ class OutputFile:
         if (seen := self._state_seen) is None:
             self.wants_state = True
             return None
-        state = seen.state or (State.FAILED if seen.problem and self.track.sign else silent)
+        state = seen.state or (State.FAILED if seen.problem and self.track.seen_end else silent)
         stretch = self.track.end_attempt(end)
         return self._ending(replace(stretch, job_id=job_id or stretch.job_id), state, site)
 

@@ -14,7 +14,7 @@ from finishd.follow.opened import OpenLog, Signature, signature
 from finishd.model.verdict import Cause
 from finishd.schedulers.slurm.output import Stretch
 from finishd.triage.scan.scanner import Scanner
-from finishd.triage.timeline.live import Sign, SignKind, find_signs
+from finishd.triage.timeline.live import EndKind, EndLine, find_end_lines
 from finishd_parsers.times import parse_time
 
 _BLOCK_BYTES = 2**20
@@ -33,7 +33,7 @@ def has_sound_time(status: os.stat_result) -> bool:
 
 
 class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """`sign` is the strongest hint, since `start`, that the current attempt is over."""
+    """`seen_end` is the strongest evidence, since `start`, that the current attempt is over."""
 
     mark: Mark = Mark()
     file: Signature | None = None
@@ -44,8 +44,9 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
     attempts: int = 0
     start: int = 0
     cycle: int | None = None
-    sign: SignKind | None = None
-    sign_end: int = 0
+    # Tracks are stored, so these two keep their keys.
+    seen_end: EndKind | None = msgspec.field(default=None, name="sign")
+    seen_end_offset: int = msgspec.field(default=0, name="sign_end")
     cancelled_at: float | None = None
     runs_again: bool = False
     last_ended_at: float = 0
@@ -76,11 +77,11 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.last_ended_at = self.written_at
         self.reported_submit = self.submitted_at or self.reported_submit
         self.start, self.cycle, self.submitted_at = end, None, None
-        self.clear_sign()
+        self.forget_end()
         return stretch
 
-    def clear_sign(self) -> None:
-        self.sign, self.cancelled_at, self.runs_again = None, None, False
+    def forget_end(self) -> None:
+        self.seen_end, self.cancelled_at, self.runs_again = None, None, False
 
     def read(self, log: OpenLog, scanner: Scanner, zone: tzinfo) -> Iterator[Stretch]:
         """Read on for one turn, and yield what the new bytes put an end to."""
@@ -88,7 +89,7 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
         start = log.read(0, SAMPLE_BYTES)
         if self.mark.offset and not continues(log, start, self.mark):
             # Slurm truncates the file when the next attempt starts.
-            if self.start < self.mark.offset and (self.sign or not self.last_ended_at):
+            if self.start < self.mark.offset and (self.seen_end or not self.last_ended_at):
                 yield self.end_attempt(0)
             self.mark, self.start, self.cycle, self.last_ended_at = Mark(), 0, None, 0
         self.uid, self.file = status.st_uid, None
@@ -102,35 +103,35 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
             whole = block.rfind(b"\n") + 1 or (0 if at_end else len(block))
             # A last line without its newline may be all that a killed job left, so it is scanned
             # now, and again when it is whole.
-            for sign in find_signs(scanner, block if at_end else block[:whole]):
-                if sign.offset < whole or sign.kind is not SignKind.CYCLE:
-                    yield from self._note(sign, block, offset, zone)
+            for line in find_end_lines(scanner, block if at_end else block[:whole]):
+                if line.offset < whole or line.kind is not EndKind.CYCLE:
+                    yield from self._note(line, block, offset, zone)
             offset += whole
             if at_end:
                 self.file = signature(status)
                 break
         self.mark = mark_at(log, offset)
 
-    def _note(self, sign: Sign, block: bytes, offset: int, zone: tzinfo) -> Iterator[Stretch]:
-        line_end = block.find(b"\n", sign.offset) + 1 or len(block)
-        if offset + sign.offset < self.start:
+    def _note(self, line: EndLine, block: bytes, offset: int, zone: tzinfo) -> Iterator[Stretch]:
+        line_end = block.find(b"\n", line.offset) + 1 or len(block)
+        if offset + line.offset < self.start:
             return
-        if sign.kind is SignKind.CYCLE:
-            yield from self._begin_cycle(sign.cycle, offset + sign.offset)
+        if line.kind is EndKind.CYCLE:
+            yield from self._begin_cycle(line.cycle, offset + line.offset)
             return
         aftermath = self.written_at - self.last_ended_at < _LAST_WORDS_S
-        if sign.kind is SignKind.FATAL or sign.cause is Cause.STEP_CANCELLED:
-            if not aftermath and self.sign is not SignKind.ENDING:
-                self.sign = sign.kind
+        if line.kind is EndKind.FATAL or line.cause is Cause.STEP_CANCELLED:
+            if not aftermath and self.seen_end is not EndKind.ENDING:
+                self.seen_end = line.kind
             return
-        said = _CANCELLED_AT.search(block, sign.offset, line_end)
+        said = _CANCELLED_AT.search(block, line.offset, line_end)
         moment = said and parse_time(said[1].decode(), zone)
         at = moment.timestamp() if moment else None
         at = at if at and 0 < at < time.time() + _CLOCK_SLACK_S else None
         if self.runs_again and at and self.cancelled_at and at - self.cancelled_at > _ONE_CANCEL_S:
-            yield self.end_attempt(self.sign_end)
-        self.sign, self.sign_end = SignKind.ENDING, offset + line_end
-        self.runs_again = sign.cause in _RUNS_AGAIN
+            yield self.end_attempt(self.seen_end_offset)
+        self.seen_end, self.seen_end_offset = EndKind.ENDING, offset + line_end
+        self.runs_again = line.cause in _RUNS_AGAIN
         self.cancelled_at = at
 
     def _begin_cycle(self, number: int | None, offset: int) -> Iterator[Stretch]:
@@ -139,7 +140,7 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
         if self.cycle is not None and number <= self.cycle:
             return
         if self.runs_again:
-            yield self.end_attempt(self.sign_end)
+            yield self.end_attempt(self.seen_end_offset)
         elif self.cycle is not None:
             yield Stretch(
                 key=f"output {self.attempts} {self.first_line} cycle {self.cycle}",
@@ -149,5 +150,5 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
                 cycle=self.cycle,
             )
             self.start = offset
-            self.clear_sign()
+            self.forget_end()
         self.cycle, self.last_ended_at = number, 0
