@@ -12,7 +12,7 @@ from finishd.errors import InputError
 from finishd.model import message
 from finishd.nvrx import results_of
 from finishd.schedulers.readers import detect_scheduler
-from finishd.triage.analysis import Limits
+from finishd.triage.logs import Limits
 from finishd_parsers.hostlist import compress_hostlist, expand_hostlist
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 from finishd_parsers.joblog.iterations import (

@@ -10,8 +10,8 @@ from finishd.config.load import did_you_mean, load_config
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
 from finishd.model.verdict import Action, Cause, Verdict
-from finishd.triage.analysis import Analysis, Cycle
 from finishd.triage.files import Analyzer
+from finishd.triage.logs import Analysis, Cycle
 
 LLM_OPTIONS = ("model", "base_url", "temperature", "top_p", "max_tokens")
 _OTHER_OPTIONS = ("log_path", "exclude_nvrx_logs", "is_per_cycle", "emit_stdout")

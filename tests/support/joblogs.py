@@ -3,7 +3,7 @@
 import functools
 import io
 
-from finishd.triage.analysis import Log, Scanner, SchedulerView, analyze
+from finishd.triage.logs import Log, Scanner, SchedulerView, analyze
 from finishd.triage.rules.load import load_rules
 
 ECC = "RuntimeError: CUDA error: uncorrectable ECC error encountered"

@@ -5,7 +5,7 @@ import pytest
 import finishd
 from finishd.errors import ConfigError
 from finishd.nvrx import results_of
-from finishd.triage.analysis import Limits
+from finishd.triage.logs import Limits
 from tests.support.joblogs import (
     BUG,
     DONE,

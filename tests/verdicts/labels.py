@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage.analysis import Log, Scanner, SchedulerView, analyze
+from finishd.triage.logs import Log, Scanner, SchedulerView, analyze
 from finishd.triage.rules.load import load_rules
 
 FOLDER = Path(__file__).parent

@@ -14,8 +14,8 @@ from finishd.cli.show.text import complain, echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError
 from finishd.nvrx import LLM_OPTIONS, results_of
-from finishd.triage.analysis import Analysis, Limits
 from finishd.triage.files import Analyzer
+from finishd.triage.logs import Analysis, Limits
 
 
 @click.command(short_help="Say why a job ended, and whether it should run again.")

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.errors import InputError
-from finishd.triage.analysis import Analysis, Cycle, Limits, Log, Scanner, analyze
+from finishd.triage.logs import Analysis, Cycle, Limits, Log, Scanner, analyze
 from finishd.triage.rules.load import load_rules
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from finishd.triage.analysis import Log, analyze
+from finishd.triage.logs import Log, analyze
 from finishd.triage.timeline.live import find_end_lines
 from tests.support.joblogs import (
     BUG,

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finishd.errors import InputError
-from finishd.triage.analysis import Limits, Log, Scanner, analyze
+from finishd.triage.logs import Limits, Log, Scanner, analyze
 from finishd.triage.rules.load import load_rules
 from finishd.triage.scan.chunks import BLOCK_BYTES
 from tests.support.joblogs import (

@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from finishd.triage.analysis import Log, Scanner, analyze
+from finishd.triage.logs import Log, Scanner, analyze
 from finishd.triage.rules.load import load_rules
 from tests.support.joblogs import (
     BUG,

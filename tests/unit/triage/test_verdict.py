@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from finishd.triage.analysis import Analysis
+from finishd.triage.logs import Analysis
 from tests.support.joblogs import (
     BUG,
     ECC,

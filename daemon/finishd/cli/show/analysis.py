@@ -13,7 +13,7 @@ import click
 
 from finishd.cli.show.text import ACTION_STYLES, printable
 from finishd.model.verdict import Action, Cause, DecidedBy, Progress, Verdict
-from finishd.triage.analysis import Analysis
+from finishd.triage.logs import Analysis
 from finishd_parsers.hostlist import compress_hostlist
 
 _LABEL_WIDTH = 12

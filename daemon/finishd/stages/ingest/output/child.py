@@ -15,7 +15,7 @@ from finishd.model.ending import State
 from finishd.model.verdict import Cause
 from finishd.schedulers.slurm.output import Stretch, state_of
 from finishd.stages.ingest.output.track import Track
-from finishd.triage.analysis import Limits, Log, analyze
+from finishd.triage.logs import Limits, Log, analyze
 from finishd.triage.rules.rule import Rule, Trait
 from finishd.triage.scan.scanner import Scanner
 

@@ -17,7 +17,7 @@ from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Progress, 
 from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Scanner
-from finishd.triage.scan.source import Limits, Log, LogStream
+from finishd.triage.scan.stream import Limits, Log, LogStream
 from finishd.triage.timeline.builder import Timeline
 from finishd.triage.timeline.cycles import Division
 from finishd.triage.verdict.build import Cycle, build_verdict
