@@ -37,7 +37,7 @@ class Writers:
     def __init__(self, config: Config) -> None:
         section = slurm_section(config)
         self.cluster = section.cluster or DEFAULT_CLUSTER
-        self._named = bool(section.cluster)
+        self._knows_cluster = bool(section.cluster)
         self._commands = SlurmCommands(section)
         self._controller = Gateway("slurm", "the logs alone tell which jobs have ended")
         self._accounting = Gateway("sacct", "the ids of purged jobs come from their files' names")
@@ -62,8 +62,8 @@ class Writers:
 
     def _jobs_of(self, users: Collection[str]) -> list[LiveJob]:
         jobs = queue.of_users(self._commands, users)
-        if not self._named:
-            self.cluster, self._named = self._commands.cluster_name(), True
+        if not self._knows_cluster:
+            self.cluster, self._knows_cluster = self._commands.cluster_name(), True
         return jobs
 
     def forget_all_but(self, users: Iterable[str], asked_since: float) -> None:
@@ -128,9 +128,12 @@ def _placed(
     if not rows:
         return ending
     job_id = min(rows, key=distance_s).job_id
+    attempt_id = ending.attempt_id  # A good guess keeps its id, whether or not sacct answers.
+    if job_id != ending.job_id:
+        attempt_id = make_attempt_id(ending.scheduler, ending.cluster, job_id, attempt_id)
     return replace(
         ending,
-        attempt_id=make_attempt_id(ending.scheduler, ending.cluster, job_id, ending.attempt_id),
+        attempt_id=attempt_id,
         job_id=job_id,
         array_id=array_id_of(job_id),
         details=ending.details | {"job_id_guessed": False},
