@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from finishd.errors import InputError
 from finishd.model import message
 from finishd.nvrx import results_of
-from finishd.schedulers.readers import detect_scheduler
+from finishd.schedulers import detect_scheduler
 from finishd.triage.logs import Limits
 from finishd_parsers.hostlist import compress_hostlist, expand_hostlist
 from finishd_parsers.joblog.cycles import parse_cycle_marker

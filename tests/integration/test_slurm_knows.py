@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from finishd.config.schedulers import SlurmConfig
 from finishd.config.settings import Config
 from finishd.model.message import FinishedMessage
-from finishd.schedulers.facts import fact_of
+from finishd.schedulers import fact_of
 from finishd.schedulers.offline import read_endings
 from finishd.schedulers.slurm.control import SlurmControl
+from finishd.schedulers.slurm.settings import SlurmConfig
 from finishd.stages.ingest.sacct import SacctSource
 from finishd.store import messages
 from finishd.store.database import Store

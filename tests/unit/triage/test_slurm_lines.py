@@ -3,7 +3,7 @@
 import pytest
 
 from finishd.model.ending import Scheduler
-from finishd.schedulers.facts import fact_of
+from finishd.schedulers import fact_of
 from finishd.triage.combine import combine
 from finishd.triage.reading import Reading
 from finishd.triage.rules.load import load_rules

@@ -10,7 +10,7 @@ import msgspec
 from finishd.files.names import path_text, user_of
 from finishd.model.ending import Ending, Scheduler, State, make_attempt_id
 from finishd.model.verdict import Cause
-from finishd.schedulers.slurm.identity import slurm_attempt_id
+from finishd.schedulers.slurm.identity import array_id_of, slurm_attempt_id
 
 _DEFAULT_NAME = re.compile(r"slurm-(\d+(?:_\d+)?)\.\w+")
 _NUMBER = re.compile(r"([1-9][0-9]{0,9})(_[0-9]{1,7})?(?![0-9])")
@@ -82,6 +82,7 @@ def ending_in_output(
         scheduler=Scheduler.SLURM,
         cluster=cluster,
         job_id=job_id,
+        array_id=array_id_of(job_id),
         user=user_of(uid),
         state=state,
         submitted_at=stretch.submitted_at,
