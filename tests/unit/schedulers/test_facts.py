@@ -1,13 +1,14 @@
 from datetime import timedelta
 
 import pytest
+from msgspec.structs import replace
 
 from finishd.model.ending import State
 from finishd.model.live import LiveJob, Phase
 from finishd.model.verdict import Cause, DecidedBy, Evidence, Progress, Verdict
 from finishd.schedulers import fact_of
 from finishd.triage.combine import combine, needs_model
-from finishd.triage.reading import GUESS, Reading
+from finishd.triage.reading import Reading
 from tests.support.endings import ending
 
 LINES = (Evidence(line=3, text="a line"),)
@@ -119,7 +120,7 @@ def test_a_weak_fact_speaks_only_when_the_log_does_not(ended, cause):
 
 
 def test_a_guess_yields_to_a_weak_fact_and_to_the_model():
-    guess, silent = log_says("user_code", rule=GUESS), ending(exit_code=3)
+    guess, silent = replace(log_says("user_code"), guessed=True), ending(exit_code=3)
     assert verdict_of(ending(exit_code=127), guess).cause == "environment"
     assert verdict_of(silent, guess).cause == "user_code"
     assert needs_model(silent, fact_of(silent), guess)
