@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import finishd
 from finishd import nvrx
 from finishd.cli.rules import rules
-from finishd.triage.rules.load import load_rules
+from finishd.triage.rules.load import LIBRARY, load_rules
 from finishd.triage.rules.samples import term_problems
 from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.chunks import Chunk
@@ -64,6 +64,10 @@ def test_no_module_names_a_rule_or_a_family_of_rules():
 
 def test_the_rules_that_have_a_name_in_nvrx_exist():
     assert nvrx._ISSUES.keys() <= {rule.id for rule in load_rules()}
+
+
+def test_the_library_is_ascii_so_that_no_start_waits_for_a_decoder():
+    assert [path.name for path in LIBRARY.iterdir() if not path.read_bytes().isascii()] == []
 
 
 def test_the_light_parts_of_triage_do_not_load_the_scanner():
