@@ -9,7 +9,8 @@ import msgspec
 
 from finishd.cli.options import config_option
 from finishd.cli.rules import rules_dir_option
-from finishd.cli.show.analysis import ProgressBar, show_one, show_table
+from finishd.cli.show.analysis import show_one, show_table
+from finishd.cli.show.progress import BytesRead
 from finishd.cli.show.text import complain, echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError
@@ -74,7 +75,7 @@ def analyze(
 ) -> None:
     """Say why each job ended, and whether running it again can help.
 
-    A LOG is a job's output, plain or gzipped, or - for standard input. Rules decide; a model is
+    A LOG is a job's output, plain or packed, or - for standard input. Rules decide; a model is
     asked only if they cannot and one is configured.
 
     The exit status is 0 whatever the verdict, and 1 if a log could not be read.
@@ -89,16 +90,16 @@ def analyze(
     analyzer = Analyzer(load_config(config_path, flags))
     table: list[tuple[str, Analysis]] = []
     unreadable = False
-    bar = ProgressBar(names)
+    bar = BytesRead(names)
     for name in names:
         try:
-            with bar.reading(name):
+            with bar.reading(name) as on_read:
                 analysis = analyzer.analyze_file(
                     name,
                     limits=Limits(timeout_s=timeout_s),
                     one_cycle=one_cycle,
                     exclude_nvrx=exclude_nvrx,
-                    on_read=bar.advance,
+                    on_read=on_read,
                 )
         except InputError as error:
             unreadable = True

@@ -14,8 +14,8 @@ from finishd.cli.filters import parse_moment
 from finishd.cli.options import config_option, json_option, state_dir_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.show.progress import showing_progress
-from finishd.cli.show.table import print_heading, print_table, terminal_width
-from finishd.cli.show.text import printable
+from finishd.cli.show.table import print_heading, print_table
+from finishd.cli.show.text import printable, terminal_width
 from finishd.config.load import load_config
 from finishd.config.settings import Config
 from finishd.errors import InputError

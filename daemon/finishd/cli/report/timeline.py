@@ -10,8 +10,8 @@ from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.report.accounting import node_option
 from finishd.cli.show.progress import showing_progress
-from finishd.cli.show.table import print_heading, print_table, terminal_width
-from finishd.cli.show.text import printable
+from finishd.cli.show.table import print_heading, print_table
+from finishd.cli.show.text import printable, terminal_width
 from finishd.errors import InputError
 from finishd.reports.remarks import Remarks, counted
 

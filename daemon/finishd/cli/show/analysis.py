@@ -1,17 +1,13 @@
-"""An analysis for people. It does without rich, whose import would add a sixth to the wait."""
+"""An analysis for people. One log does without rich, whose import would add to the wait."""
 
-import contextlib
-import shutil
 import sys
 import textwrap
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import click
 
-from finishd.cli.show.text import ACTION_STYLES, printable
+from finishd.cli.show.text import ACTION_STYLES, printable, terminal_width
 from finishd.model.verdict import Action, Cause, DecidedBy, Progress, Verdict
 from finishd.triage.logs import Analysis
 from finishd_parsers.hostlist import compress_hostlist
@@ -19,9 +15,8 @@ from finishd_parsers.hostlist import compress_hostlist
 _LABEL_WIDTH = 12
 _MAX_WIDTH = 120
 _CYCLES_SHOWN = 8
-_PATIENCE_S = 0.4
-_REDRAW_S = 0.1
-_BAR_WIDTH = 24
+_GOOD_SUMMARY_WIDTH = 60
+_LEAST_SUMMARY_WIDTH = 16
 
 
 def show_one(name: str, analysis: Analysis) -> None:
@@ -46,70 +41,35 @@ def show_one(name: str, analysis: Analysis) -> None:
 
 
 def show_table(analyses: Sequence[tuple[str, Analysis]]) -> None:
-    header = ("Log", "Action", "Cause", "Where", "Summary")
-    rows = [
-        (
-            printable(name),
-            verdict.action,
-            verdict.cause,
-            _where(verdict),
-            printable(verdict.summary),
-        )
-        for name, verdict in ((name, analysis.verdict) for name, analysis in analyses)
+    from finishd.cli.show.table import Column, heading_lines, print_rows
+
+    verdicts = [analysis.verdict for _, analysis in analyses]
+    log = Column("Log", [printable(name) for name, _ in analyses], cut_at_start=True)
+    facts = [
+        Column(
+            "Action",
+            [each.action for each in verdicts],
+            paint=lambda cell: _coloured(cell, cell.strip()),
+        ),
+        Column("Cause", [each.cause for each in verdicts]),
+        Column("Where", [_where(each) for each in verdicts]),
     ]
-    widths = [max(len(row[column]) for row in [header, *rows]) for column in range(4)]
-    room = None
-    if width := _terminal_width():
-        widths[0] = min(widths[0], max(width // 3, width - sum(widths[1:]) - 68))
-        room = width - sum(widths) - 8
-    for row in [header, *rows]:
-        name = row[0] if len(row[0]) <= widths[0] else "…" + row[0][1 - widths[0] :]
-        cells = [cell.ljust(size) for cell, size in zip((name, *row[1:4]), widths, strict=True)]
-        if room is None or room >= 16:
-            cells.append(textwrap.shorten(row[4], room or len(row[4]), placeholder="…"))
-        if row is not header:
-            cells[1] = _coloured(cells[1], row[1])
-        line = "  ".join(cells).rstrip()
-        click.echo(_dim(line) if row is header else line)
-    counts = Counter(analysis.verdict.action for _, analysis in analyses)
+    columns, room = [log, *facts], sys.maxsize
+    if width := terminal_width():
+        rest = width - sum(column.width for column in facts) - 8
+        log.width = min(log.width, max(width // 3, rest - _GOOD_SUMMARY_WIDTH))
+        room = rest - log.width
+    if room >= _LEAST_SUMMARY_WIDTH:
+        summaries = (printable(each.summary) for each in verdicts)
+        shortened = [textwrap.shorten(each, room, placeholder="…") for each in summaries]
+        columns.append(Column("Summary", shortened))
+    click.echo(_dim(*heading_lines(columns)))
+    print_rows(columns)
+    counts = Counter(each.action for each in verdicts)
     totals = [
         _coloured(f"{counts[action]} {action}", action) for action in Action if counts[action]
     ]
-    click.echo(f"\n{len(rows)} {'log' if len(rows) == 1 else 'logs'}: {', '.join(totals)}")
-
-
-class ProgressBar:
-    """On standard error, if that is a terminal, once the work turns out to be long."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._enabled = sys.stderr.isatty()
-        self._total = sum(map(_size, names)) if self._enabled else 0
-        self._done = 0
-        self._name = ""
-        self._next_at = time.monotonic() + _PATIENCE_S
-        self._drawn = False
-
-    @contextlib.contextmanager
-    def reading(self, name: str) -> Iterator[None]:
-        self._name = printable(Path(name).name)
-        try:
-            yield
-        finally:
-            if self._drawn:
-                click.echo("\r\x1b[K", err=True, nl=False)
-                self._drawn = False
-
-    def advance(self, size: int) -> None:
-        self._done += size
-        if not self._enabled or time.monotonic() < self._next_at:
-            return
-        self._next_at, self._drawn = time.monotonic() + _REDRAW_S, True
-        text = f"{self._done / 1e6:,.0f} MB"
-        if self._done <= self._total:
-            bar = ("━" * (_BAR_WIDTH * self._done // self._total)).ljust(_BAR_WIDTH, "─")
-            text = f"{bar} {self._done / 1e6:,.0f} of {self._total / 1e6:,.0f} MB"
-        line = f"{text}  {self._name}"[: shutil.get_terminal_size().columns - 1]
-        click.echo(f"\r{_dim(line)}\x1b[K", err=True, nl=False)
+    click.echo(f"\n{len(verdicts)} {'log' if len(verdicts) == 1 else 'logs'}: {', '.join(totals)}")
 
 
 def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:
@@ -170,18 +130,7 @@ def _dim(text: str) -> str:
 def _wrapped(text: str, indent: int, max_lines: int | None = None) -> list[str]:
     """Piped text keeps its lines whole."""
     text = printable(text.expandtabs(4))
-    if not (width := _terminal_width()):
+    if not (width := terminal_width()):
         return [text]
     room = max(min(width, _MAX_WIDTH) - indent, 20)
     return textwrap.wrap(text, room, max_lines=max_lines, placeholder=" …", break_on_hyphens=False)
-
-
-def _terminal_width() -> int | None:
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-
-
-def _size(name: str) -> int:
-    try:
-        return Path(name).stat().st_size
-    except OSError:
-        return 0

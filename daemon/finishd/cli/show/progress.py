@@ -3,7 +3,8 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from finishd.cli.show.text import printable
 
@@ -11,9 +12,11 @@ _PATIENCE_S = 0.5
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[Callable[[str, int, int | None], None]]:
+def showing_progress(
+    began: float | None = None,
+) -> Iterator[Callable[[str, int, int | None], None]]:
     """Tell it the name of a piece of work, how much is done, and the total if that is known."""
-    show_at = time.monotonic() + _PATIENCE_S
+    show_at = (began or time.monotonic()) + _PATIENCE_S
     bar: _Bar | None = None
 
     def advance(name: str, done: int, total: int | None) -> None:
@@ -28,6 +31,34 @@ def showing_progress() -> Iterator[Callable[[str, int, int | None], None]]:
     finally:
         if bar:
             bar.erase()
+
+
+class BytesRead:
+    """One bar for the bytes of several files."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._total = sum(map(_size, names))
+        self._done = 0
+        self._began = time.monotonic()
+
+    @contextlib.contextmanager
+    def reading(self, name: str) -> Iterator[Callable[[int], None]]:
+        """Tell it the size of each block. The bar is erased for the file's result."""
+        with showing_progress(self._began) as show:
+
+            def advance(size: int) -> None:
+                self._done += size
+                total = self._total if self._done <= self._total else None
+                show(f"Reading {Path(name).name}", self._done, total)
+
+            yield advance
+
+
+def _size(name: str) -> int:
+    try:
+        return Path(name).stat().st_size
+    except OSError:
+        return 0
 
 
 class _Bar:

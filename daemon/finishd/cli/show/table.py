@@ -1,15 +1,13 @@
 """Tables that fit the terminal, and that are whole when they go to a pipe or a file."""
 
 import re
-import shutil
-import sys
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import click
 from rich.cells import cell_len, set_cell_size
 
-from finishd.cli.show.text import printable
+from finishd.cli.show.text import printable, terminal_width
 
 _GAP = "  "
 _LEAST_TEXT = 12
@@ -55,10 +53,6 @@ def heading_lines(columns: Sequence[Column]) -> list[str]:
 def print_rows(columns: Sequence[Column]) -> None:
     cells = ([column.paint(column.padded(cell)) for cell in column.cells] for column in columns)
     click.echo("\n".join(_GAP.join(row).rstrip() for row in zip(*cells, strict=True)))
-
-
-def terminal_width() -> int | None:
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def print_heading(text: str) -> None:

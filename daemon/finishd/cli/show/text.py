@@ -1,6 +1,8 @@
 """Showing users' text on a terminal, where it must stay text and show no secret."""
 
 import json
+import shutil
+import sys
 from typing import Any
 
 import click
@@ -23,6 +25,10 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """`printable`, but the lines stay apart."""
     return "\n".join(map(escape_text, mask_secrets(text).split("\n")))
+
+
+def terminal_width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def echo_json(value: Any) -> None:
