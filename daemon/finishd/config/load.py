@@ -3,7 +3,6 @@
 import difflib
 import os
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from msgspec import inspect
 
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
+from finishd.files.toml import read_toml
 from finishd.model.ending import Scheduler
 
 SYSTEM_CONFIG = Path("/etc/finishd/finishd.toml")
@@ -83,18 +83,7 @@ def _leaves(kind: inspect.Type, key: str) -> Iterator[tuple[str, inspect.Type]]:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    try:
-        raw = path.read_bytes()
-        utf_16 = raw.startswith((b"\xff\xfe", b"\xfe\xff"))
-        text = raw.decode("utf-16" if utf_16 else "utf-8-sig")
-        tree = tomllib.loads(re.sub(r"\r\n?", "\n", text))
-    except OSError as error:
-        raise ConfigError(f"{path}: cannot read the config file: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    tree = read_toml(path, "the config file")
     _check_table(tree, inspect.type_info(Config), "", path)
     return tree
 

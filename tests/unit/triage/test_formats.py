@@ -52,6 +52,7 @@ def root(log, **options):
         lambda log: log.replace(b"main()", b"caf\xe9()"),
         lambda log: log.replace(b" ", "\xa0".encode()),
         gzip.compress,
+        lzma.compress,
         lambda log: gzip.compress(log[:300]) + gzip.compress(log[300:]),
     ],
 )
@@ -129,7 +130,7 @@ def test_a_gzip_file_that_is_cut_short_is_read_as_far_as_it_goes():
 
 
 @pytest.mark.parametrize(
-    ("log", "words"), [(b"\x1f\x8bnot gzip at all", "damaged"), (lzma.compress(LOG), "xzcat")]
+    ("log", "words"), [(b"\x1f\x8bnot gzip at all", "damaged"), (b"\x28\xb5\x2f\xfd", "zstdcat")]
 )
 def test_what_cannot_be_unpacked_is_refused(log, words):
     with pytest.raises(InputError, match=words):

@@ -16,6 +16,7 @@ from functools import partial
 
 import structlog
 
+from finishd.backoff import Backoff
 from finishd.config.settings import Config
 from finishd.files.names import path_text
 from finishd.files.pool import Pool, Task, Unanswered
@@ -40,7 +41,7 @@ logger = structlog.get_logger()
 _UNDER_WAY_OF_A_USER = 64
 """This bounds the answers that wait in memory, and those that another user's must wait behind."""
 _STORING_S = 0.05
-_LONGEST_REST_S = 60
+_BACKOFF = Backoff(first_s=0.5, longest_s=60)
 
 
 @dataclass(slots=True)
@@ -56,7 +57,7 @@ class UserLog:
     """It waits for its turn, or is having it."""
     stale: bool = False
     """It has changed since its turn began."""
-    rest_s: float = 0
+    idle_turns: int = 0
     due_at: float = 0
 
 
@@ -183,8 +184,8 @@ class UserLogs:
         self._problems.note(log.path, turn.problem, log.uid)
         # A log that stays unreadable, or keeps its hole, is looked at less and less often.
         restless = log.unsettled or turn.changes
-        log.rest_s = 0 if restless else min(log.rest_s * 2 + 0.5, _LONGEST_REST_S)
-        log.due_at = time.monotonic() + log.rest_s
+        log.idle_turns = 0 if restless else log.idle_turns + 1
+        log.due_at = time.monotonic() + _BACKOFF.pause_s(log.idle_turns)
         if turn.unfinished or log.stale:
             self._queue(log)
         elif not (turn.watchful or turn.problem):
