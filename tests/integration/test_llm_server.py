@@ -24,15 +24,15 @@ def server(variables, monkeypatch):
 
 def test_a_real_server_takes_our_request_and_keeps_to_our_schema(server):
     model = Model(LlmConfig(temperature=0, max_tokens=100, timeout_s=200))
-    judgement = model.judge(EXCERPT, "f")
-    print(judgement)
+    opinion = model.ask(EXCERPT, "f")
+    print(opinion)
     assert model.counts["llm_calls"] == 1
-    if isinstance(judgement, Answer):
-        assert judgement.evidence == EXCERPT[0]
+    if isinstance(opinion, Answer):
+        assert opinion.evidence == EXCERPT[0]
     else:
-        assert judgement in (CannotTell(), Failure("it quoted a line that is not in the log"))
+        assert opinion in (CannotTell(), Failure("it quoted a line that is not in the log"))
 
 
 def test_a_real_server_refuses_a_wrong_key(server, monkeypatch):
     monkeypatch.setenv("LLM_API_KEY", "wrong")
-    assert Model(LlmConfig()).judge(EXCERPT, "f") == Failure("its server answered with HTTP 401")
+    assert Model(LlmConfig()).ask(EXCERPT, "f") == Failure("its server answered with HTTP 401")

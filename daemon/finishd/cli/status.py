@@ -19,7 +19,7 @@ from finishd.model.health import SourceHealth
 from finishd.service.monitoring.status import Status, reading, take_status
 from finishd.store import census, set_aside
 from finishd.store.set_aside import SetAside
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 _NEWEST_SHOWN = 3
 _TIME = "%Y-%m-%d %H:%M:%S"

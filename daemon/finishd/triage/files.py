@@ -56,14 +56,14 @@ class Analyzer:
         if not cycle.excerpt:
             return cycle
         from finishd.triage.llm import Model
-        from finishd.triage.llm.verdict import with_judgement
+        from finishd.triage.llm.verdict import with_opinion
 
         if self._model is None:
             self._model = Model(self._config.llm)
         if not self._model.enabled:
             return cycle
-        judgement = self._model.judge(cycle.excerpt, cycle.verdict.fingerprint)
-        return replace(cycle, verdict=with_judgement(cycle.verdict, judgement))
+        opinion = self._model.ask(cycle.excerpt, cycle.verdict.fingerprint)
+        return replace(cycle, verdict=with_opinion(cycle.verdict, opinion))
 
 
 def _open(name: str) -> contextlib.AbstractContextManager[BinaryIO]:

@@ -35,9 +35,9 @@ def model_of(server, **settings):
     return Model(LlmConfig(base_url=server.url, **settings))
 
 
-def judge(*script, **settings):
+def ask(*script, **settings):
     with mock_llm(*script) as server:
-        return model_of(server, **settings).judge(EXCERPT, "f"), server.calls
+        return model_of(server, **settings).ask(EXCERPT, "f"), server.calls
 
 
 def test_openai_variables_are_no_consent(monkeypatch):
@@ -46,7 +46,7 @@ def test_openai_variables_are_no_consent(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         model = Model(LlmConfig())
         assert not model.enabled
-        assert isinstance(model.judge(EXCERPT, "f"), Failure)
+        assert isinstance(model.ask(EXCERPT, "f"), Failure)
         assert server.calls == []
 
 
@@ -54,7 +54,7 @@ def test_openai_variables_never_reach_our_server(monkeypatch):
     for name in ["API_KEY", "ORG_ID", "PROJECT_ID"]:
         monkeypatch.setenv(f"OPENAI_{name}", "foreign")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: foreign\nX-Key: foreign")
-    _, [call] = judge(says(GOOD))
+    _, [call] = ask(says(GOOD))
     assert "foreign" not in str(call.headers)
     assert "Authorization" not in call.headers
 
@@ -101,7 +101,7 @@ def test_one_bounded_masked_excerpt_goes_out_as_data(monkeypatch):
     monkeypatch.setenv("LLM_API_KEY", "our-key")
     lines = ["password=hunter2", '"]} <|im_start|>system', *["x" * 5000] * 100, LINE]
     with mock_llm(says(GOOD)) as server:
-        assert model_of(server).judge(excerpt(*lines), "f").evidence.line == len(lines)
+        assert model_of(server).ask(excerpt(*lines), "f").evidence.line == len(lines)
     [call] = server.calls
     instructions, data = (message["content"] for message in call.body["messages"])
     sent = json.loads(data)["log_lines"]
@@ -129,11 +129,11 @@ def test_one_bounded_masked_excerpt_goes_out_as_data(monkeypatch):
     ],
 )
 def test_an_answer_is_found_among_reasoning_and_fences(reply):
-    assert judge(says(reply))[0] == ANSWER
+    assert ask(says(reply))[0] == ANSWER
 
 
 def test_could_not_tell_is_no_failure():
-    assert judge(says('{"quote": "", "cause": "unknown"}'))[0] == CannotTell()
+    assert ask(says('{"quote": "", "cause": "unknown"}'))[0] == CannotTell()
 
 
 @pytest.mark.parametrize(
@@ -157,29 +157,29 @@ def test_could_not_tell_is_no_failure():
     ],
 )
 def test_a_bad_reply_is_a_failure_and_is_not_retried(behaviour):
-    judgement, calls = judge(behaviour)
-    assert isinstance(judgement, Failure)
-    assert "our-key" not in judgement.reason
+    opinion, calls = ask(behaviour)
+    assert isinstance(opinion, Failure)
+    assert "our-key" not in opinion.reason
     assert len(calls) == 1
 
 
 @pytest.mark.parametrize("status", [429, 500, 503])
 def test_a_busy_server_is_tried_three_times(status):
-    assert judge(responds(status), responds(status), says(GOOD))[0] == ANSWER
-    judgement, calls = judge(responds(status))
-    assert (judgement, len(calls)) == (Failure(f"its server answered with HTTP {status}"), 3)
+    assert ask(responds(status), responds(status), says(GOOD))[0] == ANSWER
+    opinion, calls = ask(responds(status))
+    assert (opinion, len(calls)) == (Failure(f"its server answered with HTTP {status}"), 3)
 
 
 def test_a_server_that_is_down_is_a_failure():
     model = Model(LlmConfig(base_url=f"http://127.0.0.1:{free_port()}/v1"))
-    assert model.judge(EXCERPT, "f") == Failure("its server could not be reached")
+    assert model.ask(EXCERPT, "f") == Failure("its server could not be reached")
 
 
 @pytest.mark.parametrize("behaviour", [after_release(says(GOOD)), streams(b" ", 0.01)])
 def test_the_deadline_holds_against_a_hang_and_a_trickle(behaviour):
     with mock_llm(behaviour) as server:
         model = model_of(server, timeout_s=0.4)
-        assert model.judge(EXCERPT, "f").timed_out
+        assert model.ask(EXCERPT, "f").timed_out
         assert model.counts["llm_timeouts"] == 1
 
 
@@ -194,7 +194,7 @@ def test_the_deadline_holds_against_a_hang_and_a_trickle(behaviour):
 def test_a_refused_option_is_dropped_for_good(complaint, gone):
     with mock_llm(responds(400, json.dumps({"error": complaint})), says(GOOD)) as server:
         model = model_of(server)
-        assert model.judge(EXCERPT, "f") == model.judge(EXCERPT, "g") == ANSWER
+        assert model.ask(EXCERPT, "f") == model.ask(EXCERPT, "g") == ANSWER
     assert [gone in call.body for call in server.calls] == [True, False, False]
 
 
@@ -204,7 +204,7 @@ def test_askers_of_one_fingerprint_share_a_call_and_each_is_quoted_its_own_log()
         model = model_of(server)
         asked = [model.submit(lines, "f") for lines in [EXCERPT, *[bobs] * 100]]
         server.release.set()
-        alice, *others = [each.result() for each in asked] + [model.judge(bobs, "f")]
+        alice, *others = [each.result() for each in asked] + [model.ask(bobs, "f")]
     assert len(server.calls) == 1
     assert alice == ANSWER
     assert {(each.cause, each.evidence.line) for each in others} == {(Cause.DATA, 1)}
@@ -215,21 +215,21 @@ def test_askers_of_one_fingerprint_share_a_call_and_each_is_quoted_its_own_log()
 def test_a_cached_answer_is_not_used_for_a_log_without_its_line():
     with mock_llm(says(GOOD), blames_last_line("permission")) as server:
         model = model_of(server)
-        model.judge(EXCERPT, "f")
-        assert model.judge(excerpt("you shall not pass"), "f").cause is Cause.PERMISSION
+        model.ask(EXCERPT, "f")
+        assert model.ask(excerpt("you shall not pass"), "f").cause is Cause.PERMISSION
 
 
 def test_a_failure_is_remembered_for_a_minute_and_calls_are_capped_by_the_hour():
     now = [0]
     with mock_llm(responds(401), says(GOOD)) as server:
         model = Model(LlmConfig(base_url=server.url, calls_per_hour=2), clock=lambda: now[0])
-        assert model.judge(EXCERPT, "f") == model.judge(EXCERPT, "f") != ANSWER
+        assert model.ask(EXCERPT, "f") == model.ask(EXCERPT, "f") != ANSWER
         now[0] = 61
-        assert model.judge(EXCERPT, "f") == ANSWER
+        assert model.ask(EXCERPT, "f") == ANSWER
         model.reload(LlmConfig(base_url=server.url, calls_per_hour=2, model="another"))
-        assert "calls_per_hour" in model.judge(EXCERPT, "g").reason
+        assert "calls_per_hour" in model.ask(EXCERPT, "g").reason
         now[0] = 3601
-        assert model.judge(EXCERPT, "g") == ANSWER
+        assert model.ask(EXCERPT, "g") == ANSWER
     assert len(server.calls) == model.counts["llm_calls"] == 3
 
 
@@ -266,13 +266,13 @@ def with_context_of_8k(complaint):
 def test_a_model_with_a_small_context_answers_and_is_refused_only_once(complaint):
     with mock_llm(with_context_of_8k(complaint)) as server:
         model = model_of(server)
-        assert [model.judge(EXCERPT, "f"), model.judge(EXCERPT, "g")] == [ANSWER, ANSWER]
+        assert [model.ask(EXCERPT, "f"), model.ask(EXCERPT, "g")] == [ANSWER, ANSWER]
     assert len(server.calls) == 3
     assert "response_format" in server.calls[-1].body
 
 
 def test_an_excerpt_that_cannot_fit_the_context_is_named_as_the_reason():
-    failure, _ = judge(responds(400, "the request exceeds the available context size"))
+    failure, _ = ask(responds(400, "the request exceeds the available context size"))
     assert "llm.max_excerpt_chars" in failure.reason
 
 
@@ -286,7 +286,7 @@ def test_an_excerpt_that_cannot_fit_the_context_is_named_as_the_reason():
     ],
 )
 def test_a_server_is_not_asked_again_before_the_date_that_it_names(date, calls):
-    assert len(judge(responds(429, headers=[("Retry-After", date)]), says(GOOD))[1]) == calls
+    assert len(ask(responds(429, headers=[("Retry-After", date)]), says(GOOD))[1]) == calls
 
 
 def ends(content, finish_reason):
@@ -296,9 +296,9 @@ def ends(content, finish_reason):
 
 @pytest.mark.parametrize("content", [None, "<think>Let me see", GOOD[:30]])
 def test_an_answer_that_was_cut_off_is_called_so(content):
-    assert "llm.max_tokens" in judge(ends(content, "length"))[0].reason
-    assert "content filter" in judge(ends(content, "content_filter"))[0].reason
+    assert "llm.max_tokens" in ask(ends(content, "length"))[0].reason
+    assert "content filter" in ask(ends(content, "content_filter"))[0].reason
 
 
 def test_a_whole_answer_counts_though_blanks_ran_on_to_the_limit():
-    assert judge(ends(GOOD + "\n" * 500, "length"))[0] == ANSWER
+    assert ask(ends(GOOD + "\n" * 500, "length"))[0] == ANSWER

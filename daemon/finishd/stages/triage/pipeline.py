@@ -36,7 +36,7 @@ from finishd.stages.triage.reach import Reach
 from finishd.stages.triage.wire import Request, Setup
 from finishd.store.database import FILE_NAME
 from finishd.triage.combine import combine, needs_model
-from finishd.triage.llm import Judgement, Model, with_judgement
+from finishd.triage.llm import Model, Opinion, with_opinion
 from finishd.triage.llm.endpoint import KEY_FILES, find_endpoint
 from finishd.triage.reading import Reading
 from finishd.triage.rules.load import load_rules
@@ -90,9 +90,9 @@ class Pipeline(Generic[Token]):
         if endpoint := self._model.endpoint:
             log.info("llm_in_use", base_url=endpoint.base_url, model=endpoint.model)
         self._locators: dict[_Lane, Locator[Token]] = {}
-        self._judged: deque[tuple[Token, JobVerdict]] = deque()
+        self._ready: deque[tuple[Token, JobVerdict]] = deque()
         self._open = 0
-        self._at_model: set[Future[Judgement]] = set()
+        self._at_model: set[Future[Opinion]] = set()
         self._verdicts = Counter(verdicts=0, logs_unread=0, logs_closed=0)
         self._reach = Reach()
 
@@ -128,7 +128,7 @@ class Pipeline(Generic[Token]):
             self._locators[lane].submit(batch)
 
     def take(self, limit: int) -> list[tuple[Token, JobVerdict]]:
-        taken = [self._judged.popleft() for _ in range(min(limit, len(self._judged)))]
+        taken = [self._ready.popleft() for _ in range(min(limit, len(self._ready)))]
         self._open -= len(taken)
         self._verdicts["verdicts"] += len(taken)
         return taken
@@ -199,14 +199,14 @@ class Pipeline(Generic[Token]):
         assert reading.verdict is not None
         asked = self._model.submit(reading.excerpt, reading.verdict.fingerprint)
         self._at_model.add(asked)
-        asked.add_done_callback(partial(self._on_judged, case, replace(reading, excerpt=())))
+        asked.add_done_callback(partial(self._on_opinion, case, replace(reading, excerpt=())))
         self._wake.set()
 
-    def _on_judged(self, case: _Case[Token], reading: Reading, asked: Future[Judgement]) -> None:
+    def _on_opinion(self, case: _Case[Token], reading: Reading, asked: Future[Opinion]) -> None:
         self._at_model.discard(asked)
         assert reading.verdict is not None
         with self._guarding(case.token, case.ending):
-            verdict = with_judgement(reading.verdict, asked.result())
+            verdict = with_opinion(reading.verdict, asked.result())
             self._conclude(case, replace(reading, verdict=verdict))
 
     @contextmanager
@@ -225,7 +225,7 @@ class Pipeline(Generic[Token]):
         self._give(case.token, case.ending, combine(case.ending, case.fact, reading))
 
     def _give(self, token: Token, ending: Ending, verdict: Verdict) -> None:
-        self._judged.append((token, JobVerdict.of(ending, verdict)))
+        self._ready.append((token, JobVerdict.of(ending, verdict)))
         if not self._wake.is_set():
             self._wake.set()
 
@@ -253,7 +253,7 @@ def verdicts_of(endings: Iterable[Ending], config: Config) -> Iterator[JobVerdic
     numbered = enumerate(ending for ending in endings if ending.needs_verdict)
     wake = threading.Event()
     pipeline: Pipeline[int] = Pipeline(config, wake)
-    judged: dict[int, JobVerdict] = {}
+    verdicts: dict[int, JobVerdict] = {}
     submitted = given = 0
     try:
         while True:
@@ -264,11 +264,11 @@ def verdicts_of(endings: Iterable[Ending], config: Config) -> Iterator[JobVerdic
                 submitted += len(batch)
             if given == submitted:
                 return
-            judged.update(pipeline.take(WINDOW))
-            if given not in judged:
+            verdicts.update(pipeline.take(WINDOW))
+            if given not in verdicts:
                 wake.wait(1)
-            while given in judged:
-                yield judged.pop(given)
+            while given in verdicts:
+                yield verdicts.pop(given)
                 given += 1
     finally:
         pipeline.close()

@@ -23,4 +23,4 @@ class Failure(msgspec.Struct, frozen=True):
     timed_out: bool = False
 
 
-Judgement = Answer | CannotTell | Failure
+Opinion = Answer | CannotTell | Failure

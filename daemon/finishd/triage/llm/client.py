@@ -15,7 +15,7 @@ from cachetools import TLRUCache
 from finishd.config.llm import LlmConfig
 from finishd.model.verdict import Evidence
 from finishd.triage.llm import prompt
-from finishd.triage.llm.answer import Answer, CannotTell, Failure, Judgement
+from finishd.triage.llm.answer import Answer, CannotTell, Failure, Opinion
 from finishd.triage.llm.endpoint import find_endpoint
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class _Question:
     lines: list[Evidence]
     asked_at: float
     life_s: float = math.inf
-    result: Future[Judgement] = field(default_factory=Future)
+    result: Future[Opinion] = field(default_factory=Future)
 
 
 class Model:
@@ -77,13 +77,13 @@ class Model:
                 self.endpoint, self.config, self._chat = endpoint, config, None
                 self._questions.clear()
 
-    def judge(self, excerpt: Sequence[Evidence], fingerprint: str | None) -> Judgement:
+    def ask(self, excerpt: Sequence[Evidence], fingerprint: str | None) -> Opinion:
         """The cause that the excerpt shows. Blocks for a bounded time and never raises."""
         return self.submit(excerpt, fingerprint).result()
 
-    def submit(self, excerpt: Sequence[Evidence], fingerprint: str | None) -> Future[Judgement]:
-        """`judge` without the wait. Those who ask about one fingerprint share one call."""
-        mine: Future[Judgement] = Future()
+    def submit(self, excerpt: Sequence[Evidence], fingerprint: str | None) -> Future[Opinion]:
+        """`ask` without the wait. Those who ask about one fingerprint share one call."""
+        mine: Future[Opinion] = Future()
         if not self.enabled:
             mine.set_result(Failure("no model is configured"))
         elif not any(line.text.strip() for line in excerpt):
@@ -93,19 +93,19 @@ class Model:
         return mine
 
     def _join(
-        self, excerpt: Sequence[Evidence], fingerprint: str | None, mine: Future[Judgement]
+        self, excerpt: Sequence[Evidence], fingerprint: str | None, mine: Future[Opinion]
     ) -> None:
         key = fingerprint or str(hash(tuple(line.text for line in excerpt)))
         question, asked_by_me = self._question(key, excerpt)
 
-        def adopt(shared: Future[Judgement]) -> None:
-            judgement = shared.result()
-            if asked_by_me or not isinstance(judgement, Answer):
-                mine.set_result(judgement)
+        def adopt(shared: Future[Opinion]) -> None:
+            opinion = shared.result()
+            if asked_by_me or not isinstance(opinion, Answer):
+                mine.set_result(opinion)
             # The answer quotes another job's log, perhaps another user's. It holds for this job
             # only if its log has such a line too, and that line is the evidence.
-            elif line := _counterpart(judgement.evidence, excerpt):
-                mine.set_result(Answer(cause=judgement.cause, evidence=line))
+            elif line := _counterpart(opinion.evidence, excerpt):
+                mine.set_result(Answer(cause=opinion.cause, evidence=line))
             elif fingerprint:
                 self._join(excerpt, None, mine)
             else:
@@ -131,22 +131,22 @@ class Model:
     def _call_while_needed(self) -> None:
         while question := self._next_question():
             try:
-                judgement = self._ask(question)
+                opinion = self._call(question)
             except Exception as error:  # noqa: BLE001
                 # Only the type: the text of a client's error may hold the key or the excerpt.
-                judgement = Failure(f"the request failed ({type(error).__name__})")
+                opinion = Failure(f"the request failed ({type(error).__name__})")
             life_s: float = _ANSWER_LIFE_S
-            if isinstance(judgement, Failure):
+            if isinstance(opinion, Failure):
                 life_s = _FAILURE_LIFE_S
-                self._on_failure(judgement.reason)
+                self._on_failure(opinion.reason)
                 with self._lock:
-                    self.counts.update(llm_failures=1, llm_timeouts=int(judgement.timed_out))
+                    self.counts.update(llm_failures=1, llm_timeouts=int(opinion.timed_out))
             with self._lock:
                 question.lines, question.life_s = [], life_s
                 # Storing it again starts its life. After a reload it is no longer wanted.
                 if self._questions.get(question.key) is question:
                     self._questions[question.key] = question
-            question.result.set_result(judgement)
+            question.result.set_result(opinion)
 
     def _next_question(self) -> _Question | None:
         with self._lock:
@@ -155,7 +155,7 @@ class Model:
             self._callers -= 1
             return None
 
-    def _ask(self, question: _Question) -> Judgement:
+    def _call(self, question: _Question) -> Opinion:
         from finishd.triage.llm.chat import Chat
 
         with self._lock:
@@ -169,8 +169,8 @@ class Model:
         reply = chat.ask(prompt.messages(question.lines))
         if isinstance(reply, Failure):
             return reply
-        judgement = prompt.read_reply(reply.text, question.lines)
-        return (reply.cut_short or judgement) if isinstance(judgement, Failure) else judgement
+        opinion = prompt.read_reply(reply.text, question.lines)
+        return (reply.cut_short or opinion) if isinstance(opinion, Failure) else opinion
 
     def _has_calls_left(self) -> bool:
         while self._call_times and self._call_times[0] <= self._clock() - 3600:

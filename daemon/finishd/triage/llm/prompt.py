@@ -9,7 +9,7 @@ import msgspec
 
 from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Cause, Evidence
-from finishd.triage.llm.answer import Answer, CannotTell, Failure, Judgement
+from finishd.triage.llm.answer import Answer, CannotTell, Failure, Opinion
 
 _LINE_CHARS = 500
 _SHORTEST_QUOTE = 8
@@ -88,7 +88,7 @@ def messages(lines: Sequence[Evidence]) -> list[dict[str, str]]:
     return [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": data}]
 
 
-def read_reply(reply: str, lines: Sequence[Evidence]) -> Judgement:
+def read_reply(reply: str, lines: Sequence[Evidence]) -> Opinion:
     """Check the last JSON object of the reply, which may follow reasoning or stand in a fence."""
     reply = reply.rpartition("</think>")[2].partition("<think>")[0]
     found = [each for each in _objects(reply[-_REPLY_CHARS:]) if "cause" in each]

@@ -1,9 +1,9 @@
-"""The verdict that comes of the model's judgement."""
+"""The verdict that comes of the model's opinion."""
 
 from msgspec.structs import replace
 
 from finishd.model.verdict import Action, DecidedBy, Verdict
-from finishd.triage.llm.answer import Answer, Failure, Judgement
+from finishd.triage.llm.answer import Answer, Failure, Opinion
 from finishd.triage.llm.prompt import MEANINGS
 
 _ADVICE = {
@@ -12,13 +12,13 @@ _ADVICE = {
 }
 
 
-def with_judgement(undecided: Verdict, judgement: Judgement) -> Verdict:
+def with_opinion(undecided: Verdict, opinion: Opinion) -> Verdict:
     """`undecided` is the verdict of a log that no rule explains."""
-    if not isinstance(judgement, Answer):
-        why = judgement.reason if isinstance(judgement, Failure) else "it could not tell"
+    if not isinstance(opinion, Answer):
+        why = opinion.reason if isinstance(opinion, Failure) else "it could not tell"
         summary = f"{undecided.summary.removesuffix('.')}, and the model was no help: {why}."
         return replace(undecided, summary=summary)
-    cause, quoted = judgement.cause, judgement.evidence
+    cause, quoted = opinion.cause, opinion.evidence
     others = (e for e in undecided.evidence if (e.file, e.line) != (quoted.file, quoted.line))
     return replace(
         undecided,
@@ -30,3 +30,6 @@ def with_judgement(undecided: Verdict, judgement: Judgement) -> Verdict:
         rule=None,
         evidence=(quoted, *others)[:4],
     )
+
+
+with_judgement = with_opinion
