@@ -179,7 +179,7 @@ def month_with_restarts():
             code = "no_consent" if verdict.action == "restart" else "not_transient"
             yield decided(verdict, DecisionKind.DECLINED, code)
             continue
-        (result,) = rng.choices(list(Result), [8, 1.2, 1])
+        (result,) = rng.choices(list(Result)[:3], [8, 1.2, 1])
         hour = min((ending.ended_at - START) / timedelta(hours=1) + 3, 719)
         cause = None if result is Result.RECOVERED else Cause.HANG
         hours = 0.3 if result is Result.FAILED_AGAIN else 2.5

@@ -42,6 +42,8 @@ class Result(StrEnum):
     RECOVERED = "recovered"
     PROGRESSED = "progressed"
     FAILED_AGAIN = "failed_again"
+    UNKNOWN = "unknown"
+    """No ending came: the job was purged, or was watched for as long as history is kept."""
 
 
 class Outcome(Attempt, frozen=True, kw_only=True):

@@ -92,8 +92,10 @@ def close(
     own_id = make_attempt_id(
         about.scheduler, about.cluster, about.job_id, f"after {about.attempt_id}"
     )
-    with store.transaction():
-        drop(store, plan)
+    with store.transaction() as db:
+        # Housekeeping, on its own thread, may just have closed it.
+        if not db.execute("DELETE FROM plans WHERE attempt_id = ?", (about.attempt_id,)).rowcount:
+            return
         # An attempt has one outcome. If it is another restart's, this one takes an id of its own.
         for each in (attempt_id, own_id):
             if each is None or each == about.attempt_id:
@@ -114,6 +116,6 @@ def close(
 
 
 def prune(store: Store, cutoff: float) -> None:
-    """Stop watching the jobs that were restarted before `cutoff`."""
-    with store.transaction() as db:
-        db.execute("DELETE FROM plans WHERE step = ? AND due_at < ?", (Step.WATCHING, cutoff))
+    """Stop watching the jobs that were restarted before `cutoff`, and say so in their outcomes."""
+    for plan in at_step(store, Step.WATCHING, cutoff):
+        close(store, plan, Result.UNKNOWN)

@@ -21,6 +21,7 @@ STYLES = {
     Result.RECOVERED: "bold green",
     Result.PROGRESSED: "green",
     Result.FAILED_AGAIN: "red",
+    Result.UNKNOWN: "dim",
 }
 _PIPE_WIDTH = 200
 _WIDTH_FOR_NAMES = 120

@@ -127,6 +127,8 @@ class Outcomes:
         state = live.state if live else None
         if state is State.COMPLETED and (waited or not self._log_is_followed(plan)):
             plans.close(self._store, plan, Result.RECOVERED, attempt_id, state)
+        elif waited:
+            plans.close(self._store, plan, Result.UNKNOWN, attempt_id, state)
 
     def _log_is_followed(self, plan: Plan) -> bool:
         """A completion has no verdict to reach a restarter by, and may leave no word in output."""

@@ -1,5 +1,6 @@
 """Every restart gets exactly one outcome, and it is the rerun's."""
 
+import time
 from datetime import timedelta
 
 import pytest
@@ -9,7 +10,7 @@ from finishd.model.ending import State
 from finishd.model.message import finished_message
 from finishd.model.verdict import Cause
 from finishd.stages import subscriptions
-from finishd.store import messages
+from finishd.store import messages, plans
 from finishd.store.database import Store
 from tests.support.verdicts import verdict
 from tests.unit.stages.restart.test_stage import Stand, ending
@@ -109,3 +110,24 @@ def test_an_ending_waits_for_its_verdict_however_slow(stand):
     assert outcomes(stand) == []
     stand.give(verdict(Cause.USER_CODE, failed))
     assert outcomes(stand) == [(True, "failed_again", "failed")]
+
+
+def test_a_purged_job_has_an_unknown_outcome(stand):
+    (stand.lsf.folder / "jobs").write_text("{}")
+    assert outcomes(stand) == [(False, "unknown", None)]
+    assert "unknown" in stand.command("jobs")
+
+
+def test_a_namesake_that_completes_is_no_recovery(stand):
+    stand.lsf.know([rerun(HOUR, HOUR, submitted_at=FIRST.ended_at + 120 * SECOND)], stat="DONE")
+    assert outcomes(stand) == [(False, "unknown", None)]
+
+
+def test_a_job_that_is_killed_without_a_record_has_the_schedulers_state(stand):
+    stand.lsf.know([rerun(SECOND, SECOND)], EXIT_REASON="TERM_OWNER: job killed by owner")
+    assert outcomes(stand) == [(False, "unknown", "cancelled")]
+
+
+def test_a_restart_that_is_pruned_says_so(stand):
+    plans.prune(stand.store, time.time() + 1)
+    assert outcomes(stand) == [(False, "unknown", None)]
