@@ -24,7 +24,7 @@ _INSERT = "INSERT OR IGNORE INTO messages (id, kind, job_id, routing_key, stored
 _QUEUE = "INSERT INTO work (stage, due_at, seq)"
 
 
-def add(store: Store, messages: Iterable[Message], *, publish: bool = True) -> list[Message]:
+def add(store: Store, messages: Iterable[Message]) -> list[Message]:
     """Store the messages, and queue them for their subscribers. Returns those that were new."""
     now = time.time()
     unique: dict[str, Message] = {}

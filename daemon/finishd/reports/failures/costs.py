@@ -15,6 +15,7 @@ from finishd.reports.failures.period import Case, Origin, Period, origin_of, tot
 Key = TypeVar("Key", bound=Hashable)
 
 # About what centres charge, so that a few GPU jobs do not set the order on a cluster of CPUs.
+_KNOWN = (Result.RECOVERED, Result.PROGRESSED, Result.FAILED_AGAIN)
 _CPU_HOURS_A_GPU_HOUR = 50
 
 
@@ -186,9 +187,11 @@ def _restarts(cases: Sequence[Case], period: Period, sums: _Sums) -> Restarts | 
         return None
     kinds = Counter(each.decision for each in decisions)
     restarted = {each.attempt_id for each in decisions if each.decision is DecisionKind.RESTARTED}
-    outcomes = [each for each in period.outcomes if each.restart_of in restarted]
+    outcomes = [
+        each for each in period.outcomes if each.restart_of in restarted and each.result in _KNOWN
+    ]
     results = {}
-    for result in Result:
+    for result in _KNOWN:
         ids = [each.attempt_id for each in outcomes if each.result is result]
         # The attempt that we started may have ended after the period, or in a log not followed.
         known = [by_id[each] for each in ids if each in by_id]

@@ -11,13 +11,13 @@ import structlog
 from finishd.files.names import path_text
 from finishd.follow.mark import Mark
 from finishd.model.ending import Ending, Scheduler
-from finishd.model.message import finished_message
+from finishd.model.message import FinishedMessage, finished_message, message_id
 from finishd.schedulers.base import Reader, Traits
 from finishd.schedulers.namesakes import set_apart, traits_of
 from finishd.stages.ingest.chunks import Chunk, ChunkReader
 from finishd.stages.ingest.quiet import Quiet
 from finishd.stages.ingest.twins import without_twins
-from finishd.store import endings, messages, positions, set_aside, user_notes
+from finishd.store import messages, positions, set_aside, user_notes
 from finishd.store.database import Store
 
 log = structlog.get_logger()
@@ -127,8 +127,8 @@ class StoreSink:
             messages.add_legacy(self._store, ending.job_id, ending.attempt_id, body)
 
     def _holder(self, job_id: str, attempt_id: str) -> Traits | None:
-        stored = endings.find(self._store, job_id, attempt_id)
-        return traits_of(stored) if stored else None
+        stored = messages.find(self._store, job_id, message_id(attempt_id, "finished"))
+        return traits_of(stored.data) if isinstance(stored, FinishedMessage) else None
 
     def _warn_of_namesake(self, ending: Ending, chunk: Chunk) -> None:
         if self._quiet.allows("job_id_ambiguous", chunk.uid):

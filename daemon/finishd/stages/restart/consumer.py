@@ -36,7 +36,7 @@ class VerdictConsumer(Stage):
                 self._taken.append(delivery)
         if not self._taken:
             return 1
-        messages.add(self._store, [each.message for each in self._taken], publish=False)
+        messages.add(self._store, [each.message for each in self._taken])
         for delivery in self._taken:
             delivery.ack()
         self._taken = []
