@@ -12,8 +12,7 @@ from finishd.schedulers.slurm.settings import SlurmConfig
 from finishd.stages.ingest.sacct import SacctSource
 from finishd.store import messages
 from finishd.store.database import Store
-from finishd.triage.combine import combine
-from finishd.triage.reading import Reading
+from finishd.triage.combine import Reading, combine
 from tests.acceptance.restart.harness import GATE, cancel, submit
 from tests.support import labs
 

@@ -16,7 +16,7 @@ from finishd.schedulers.checkup import account
 from finishd.service.monitoring import pulse
 from finishd.service.monitoring.status import reading
 from finishd.store import messages
-from finishd.triage.reading import READ_AS_OWNER
+from finishd.triage.combine import READ_AS_OWNER
 
 _UNITS = Path("/etc/systemd/system")
 _PEOPLE = range(1000, 60000)

@@ -10,8 +10,7 @@ from finishd.model.verdict import JobVerdict
 from finishd.policy.screen import screen
 from finishd.schedulers import fact_of
 from finishd.schedulers.condor.reader import CondorReader
-from finishd.triage.combine import combine
-from finishd.triage.reading import Reading
+from finishd.triage.combine import Reading, combine
 from tests.support.records import EPOCH, condor_event, condor_events, condor_status
 from tests.unit.schedulers.reading import only, read
 from tests.unit.schedulers.test_condor import TERMINATED, as_json

@@ -7,8 +7,7 @@ from finishd.model.ending import State
 from finishd.model.live import LiveJob, Phase
 from finishd.model.verdict import Cause, DecidedBy, Evidence, Progress, Verdict
 from finishd.schedulers import fact_of
-from finishd.triage.combine import combine, needs_model
-from finishd.triage.reading import Reading
+from finishd.triage.combine import Reading, combine, needs_model
 from tests.support.endings import ending
 
 LINES = (Evidence(line=3, text="a line"),)

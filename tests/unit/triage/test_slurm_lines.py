@@ -4,8 +4,7 @@ import pytest
 
 from finishd.model.ending import Scheduler
 from finishd.schedulers import fact_of
-from finishd.triage.combine import combine
-from finishd.triage.reading import Reading
+from finishd.triage.combine import Reading, combine
 from finishd.triage.rules.load import load_rules
 from tests.support.joblogs import ECC, verdict_of
 from tests.support.verdicts import ending

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 from finishd.errors import ConfigError
 from finishd.model.fact import Fact
 from finishd.model.verdict import Cause
-from finishd.triage.combine import combine, needs_model
+from finishd.triage.combine import Reading, combine, needs_model
 from finishd.triage.llm import Answer
 from finishd.triage.llm.verdict import with_judgement
 from finishd.triage.logs import Log, Scanner, analyze
-from finishd.triage.reading import Reading
 from finishd.triage.rules.load import load_rules
 from tests.support.joblogs import BUG, INFINIBAND, analysis_of, text, traceback
 from tests.support.verdicts import ending

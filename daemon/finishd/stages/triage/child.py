@@ -13,8 +13,8 @@ from finishd.files.kernel import created_at
 from finishd.follow.pattern import Pattern
 from finishd.model.verdict import Verdict
 from finishd.stages.triage.wire import Request, Setup
+from finishd.triage.combine import OVERWRITTEN, READ_AS_OWNER, Reading
 from finishd.triage.logs import Limits, Log, Scanner, SchedulerView, analyze
-from finishd.triage.reading import OVERWRITTEN, READ_AS_OWNER, Reading
 from finishd.triage.rules.rule import Role
 
 

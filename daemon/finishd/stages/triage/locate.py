@@ -15,7 +15,7 @@ from finishd.schedulers import make_control
 from finishd.schedulers.gateway import Gateway
 from finishd.schedulers.jobs import same_owner
 from finishd.stages.triage.wire import Request
-from finishd.triage.reading import OVERWRITTEN, Reading
+from finishd.triage.combine import OVERWRITTEN, Reading
 
 log = structlog.get_logger()
 

@@ -35,10 +35,9 @@ from finishd.stages.triage.locate import Located, Locator, request_for_output
 from finishd.stages.triage.reach import Reach
 from finishd.stages.triage.wire import Request, Setup
 from finishd.store.database import FILE_NAME
-from finishd.triage.combine import combine, needs_model
+from finishd.triage.combine import Reading, combine, needs_model
 from finishd.triage.llm import Model, Opinion, with_opinion
 from finishd.triage.llm.endpoint import KEY_FILES, find_endpoint
-from finishd.triage.reading import Reading
 from finishd.triage.rules.load import load_rules
 
 log = structlog.get_logger()

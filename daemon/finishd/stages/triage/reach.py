@@ -4,7 +4,7 @@ import threading
 from collections import OrderedDict
 from typing import Literal
 
-from finishd.triage.reading import READ_AS_OWNER, Reading
+from finishd.triage.combine import READ_AS_OWNER, Reading
 
 _USERS_REMEMBERED = 20
 _USERS_TO_DOUBT_THE_MOUNTS = 5
