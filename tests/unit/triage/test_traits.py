@@ -8,12 +8,14 @@ from msgspec.structs import replace
 from finishd.errors import ConfigError
 from finishd.model.fact import Fact
 from finishd.model.verdict import Cause
+from finishd.stages.ingest.output import child
+from finishd.stages.ingest.output.track import Track
 from finishd.triage.combine import Reading, combine, needs_model
 from finishd.triage.llm import Answer
-from finishd.triage.llm.verdict import with_judgement
+from finishd.triage.llm.verdict import with_opinion
 from finishd.triage.logs import Log, Scanner, analyze
 from finishd.triage.rules.load import load_rules
-from tests.support.joblogs import BUG, INFINIBAND, analysis_of, text, traceback
+from tests.support.joblogs import BUG, INFINIBAND, analysis_of, cancel, text, traceback
 from tests.support.verdicts import ending
 
 OWN = "gizmo 3 is bad"
@@ -65,7 +67,7 @@ def test_a_guess_yields_to_a_weak_fact_but_the_models_answer_does_not():
     assert needs_model(ended, silent, guess)
     assert combine(ended, weak, guess).cause == "environment"
     answer = Answer(cause=Cause.DATA, evidence=guess.excerpt[0])
-    answered = replace(guess, verdict=with_judgement(guess.verdict, answer))
+    answered = replace(guess, verdict=with_opinion(guess.verdict, answer))
     assert combine(ended, weak, answered).cause == "data"
 
 
@@ -88,3 +90,19 @@ def test_a_rule_that_gives_no_traits_inherits_them(tmp_path, rule_id, keys, trai
 def test_a_wrong_trait_is_refused_with_the_choices(tmp_path, traits):
     with pytest.raises(ConfigError, match=r"site.toml: rule slurm.requeued: traits .*bug, crash"):
         rules_with(tmp_path, f'id = "slurm.requeued"\ntraits = {traits}')
+
+
+@pytest.mark.parametrize(
+    ("line", "state"),
+    [
+        ("srun: error: Node failure on gpu03", "node_fail"),
+        (cancel(why="DUE TO NODE FAILURE"), "node_fail"),
+        ("slurmstepd: error: Detected 1 oom_kill event in StepId=41.0.", "out_of_memory"),
+        ("MemoryError", "failed"),
+    ],
+)
+def test_only_slurms_own_word_gives_an_ending_in_output_these_states(tmp_path, line, state):
+    log = tmp_path / "slurm-41.out"
+    log.write_bytes(text(line))
+    reader = child._Reader(child.Setup(load_rules(), None))
+    assert reader.look(child.Look(bytes(log), Track(), wants_state=True)).state == state
