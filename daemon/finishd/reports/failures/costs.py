@@ -15,8 +15,8 @@ from finishd.reports.failures.period import Case, Origin, Period, origin_of, tot
 Key = TypeVar("Key", bound=Hashable)
 
 # About what centres charge, so that a few GPU jobs do not set the order on a cluster of CPUs.
-_KNOWN = (Result.RECOVERED, Result.PROGRESSED, Result.FAILED_AGAIN)
 _CPU_HOURS_A_GPU_HOUR = 50
+_KNOWN = (Result.RECOVERED, Result.PROGRESSED, Result.FAILED_AGAIN)
 
 
 class Hours(msgspec.Struct, frozen=True, kw_only=True):
