@@ -2,8 +2,6 @@
 
 import msgspec
 
-from finishd_parsers.text import decode as decode
-
 MAX_RECORD_BYTES = 4 * 2**20
 """A longer record is malformed. An LSF job on 100,000 slots needs about half of this."""
 

@@ -14,7 +14,7 @@ from finishd.model.finding import Finding, error, ok
 from finishd.model.verdict import Cause
 from finishd.schedulers import make_control
 from finishd.schedulers.commands import Commands
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 _SETTING = re.compile(r"^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*([^#\r\n]*)", re.MULTILINE)
 
@@ -108,7 +108,7 @@ def settings_in(text: bytes) -> dict[str, str]:
 
 
 def _assignments(text: bytes) -> dict[str, str]:
-    pairs = _SETTING.findall(decode(text.removeprefix(b"\xef\xbb\xbf")))
+    pairs = _SETTING.findall(decode(text))
     return {name: _unquoted(value.strip()) for name, value in pairs}
 
 

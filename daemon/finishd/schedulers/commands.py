@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from finishd.config.schedulers import SchedulerConfig
 from finishd.errors import SchedulerUnavailableError
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 T = TypeVar("T")
 

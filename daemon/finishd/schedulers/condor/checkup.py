@@ -17,7 +17,7 @@ from finishd.schedulers.checkup import (
 )
 from finishd.schedulers.commands import Commands
 from finishd.schedulers.condor.authors import ordinary_author
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 _ATTRIBUTES = ("Owner", "Iwd", "Out", "Err")
 

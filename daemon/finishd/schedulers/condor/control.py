@@ -26,7 +26,7 @@ from finishd.schedulers.jobs import (
     recorded_job,
     same_owner,
 )
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 AVOID_S = 900
 """How long a job waits for another machine before it takes a suspect one again."""

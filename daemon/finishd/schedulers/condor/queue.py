@@ -15,7 +15,7 @@ from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
 from finishd.schedulers.condor import holds
 from finishd.schedulers.jobs import absolute
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 from finishd_parsers.times import from_epoch
 
 _JOB_ID = re.compile(r"([1-9][0-9]{0,8})\.(0|[1-9][0-9]{0,8})")

@@ -22,7 +22,7 @@ from finishd.schedulers.checkup import (
 )
 from finishd.schedulers.commands import Commands
 from finishd.schedulers.lsf.control import LsfControl, cluster_name
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 
 def _discover(found: Found, commands: Commands) -> None:

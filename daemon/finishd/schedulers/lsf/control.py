@@ -25,7 +25,7 @@ from finishd.schedulers.jobs import (
     same_owner,
 )
 from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_second, parse_bjobs_time
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 # Never 0, which means the caller's latest job.
 _JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:\[([1-9][0-9]{0,9})\])?")

@@ -17,8 +17,8 @@ from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.endings import nodes_in, slurm_ending
 from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for
 from finishd_parsers.framing import clip
-from finishd_parsers.records import decode
 from finishd_parsers.slurm.jobcomp import Completion
+from finishd_parsers.text import decode
 from finishd_parsers.times import from_epoch
 from finishd_parsers.units import parse_count
 

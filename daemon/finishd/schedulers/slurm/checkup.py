@@ -21,7 +21,7 @@ from finishd.schedulers.checkup import (
 )
 from finishd.schedulers.commands import Commands
 from finishd.schedulers.slurm.settings import slurm_section
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 _LEAST_MIN_JOB_AGE_S = 300
 _LEAST_REQUEUE_DELAY_S = 10

@@ -7,7 +7,7 @@ from cachetools import TTLCache, cachedmethod
 from finishd.config.schedulers import SchedulerConfig
 from finishd.errors import SchedulerUnavailableError
 from finishd.schedulers.commands import Commands
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 
 _KEEP_S = 600
 """Slurm is upgraded, and nodes are added, while finishd runs."""

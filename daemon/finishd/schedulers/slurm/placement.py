@@ -8,7 +8,7 @@ from typing import NamedTuple
 from finishd.model.live import LiveJob
 from finishd.schedulers.commands import Commands
 from finishd.schedulers.slurm.queue import ask_squeue, hosts
-from finishd_parsers.records import decode
+from finishd_parsers.text import decode
 from finishd_parsers.units import parse_count
 
 # With a suffix other than these the node does not respond, or is in maintenance.

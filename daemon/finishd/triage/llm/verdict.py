@@ -30,6 +30,3 @@ def with_opinion(undecided: Verdict, opinion: Opinion) -> Verdict:
         rule=None,
         evidence=(quoted, *others)[:4],
     )
-
-
-with_judgement = with_opinion
