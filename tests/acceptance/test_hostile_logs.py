@@ -135,7 +135,9 @@ def test_a_read_that_hangs_is_killed_and_tried_again_while_named_logs_go_on(home
         wait_until(daemon.messages)
         tasks = Path(f"/proc/{daemon.process.pid}/task")
         children = [pid for each in tasks.glob("*/children") for pid in each.read_text().split()]
-        readers = [p for p in children if b"user_reader" in Path(f"/proc/{p}/cmdline").read_bytes()]
+        readers = [
+            p for p in children if b"user_logs.child" in Path(f"/proc/{p}/cmdline").read_bytes()
+        ]
         assert readers
         for pid in readers:
             os.kill(int(pid), signal.SIGSTOP)

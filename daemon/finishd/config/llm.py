@@ -9,17 +9,17 @@ from finishd.config.section import Count, PositiveCount, PositiveSeconds, Sectio
 
 class LlmConfig(Section, frozen=True, kw_only=True):
     enabled: bool = True
-    """False keeps the model unused, whatever endpoint or key is found."""
+    """False keeps the LLM unused, whatever endpoint or key is found."""
     base_url: str | None = None
     """An OpenAI-compatible endpoint. Default: $NVRX_LLM_BASE_URL, or NVIDIA's if there is a key."""
     model: str | None = None
-    """The model's name. Default: $NVRX_LLM_MODEL, else nvidia/nemotron-3-super-120b-a12b."""
+    """The LLM's name. Default: $NVRX_LLM_MODEL, else nvidia/nemotron-3-super-120b-a12b."""
     api_key_file: str | None = None
     """A file that holds the key. Default: the places where NVRx looks."""
     temperature: Annotated[float, msgspec.Meta(ge=0, le=2)] = 0.2
-    """Passed to the model."""
+    """Passed to the LLM."""
     top_p: Annotated[float, msgspec.Meta(gt=0, le=1)] = 0.7
-    """Passed to the model."""
+    """Passed to the LLM."""
     max_tokens: PositiveCount = 8192
     """The longest answer, reasoning included."""
     timeout_s: PositiveSeconds = 60

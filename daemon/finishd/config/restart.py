@@ -24,7 +24,7 @@ class RestartConfig(Section, frozen=True, kw_only=True):
     causes: dict[Cause, Mode] = {}
     """The mode for single causes, unless `mode` is off. It can add a cause such as `unknown`."""
     trust_llm: bool = False
-    """Whether a model's verdict may restart a job."""
+    """Whether an LLM's verdict may restart a job."""
 
     opt_in_users: tuple[str, ...] = ()
     """Users whose jobs count as opted in unless they opt out. `*` is everyone."""
@@ -71,7 +71,7 @@ class RestartConfig(Section, frozen=True, kw_only=True):
     scheduler_wait_s: Seconds = 30
     """How long to keep asking a scheduler that does not answer."""
     outcome_poll_s: PositiveSeconds = 60
-    """How often to ask whether restarted jobs have completed, where no log will say so."""
+    """How often to ask the scheduler what became of restarted jobs."""
 
     def __post_init__(self) -> None:
         for cause in NEVER_RESTARTED:

@@ -22,7 +22,7 @@ class TriageConfig(Section, frozen=True, kw_only=True):
     completing_wait_s: Seconds = 90
     """How long to wait for the last output of a job whose processes are still being ended."""
     worker_prefetch: Annotated[int, msgspec.Meta(ge=1, le=2000)] = 1000
-    """How many endings a worker holds at a time, those that await the model included."""
+    """How many endings a worker holds at a time, those that await the LLM included."""
 
     @property
     def rules_path(self) -> Path | None:

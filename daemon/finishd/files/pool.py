@@ -149,7 +149,7 @@ class Pool(Generic[Reply]):
     def submit(self, tasks: Iterable[Task[Reply]]) -> None:
         with self._changed:
             for task in tasks:
-                self._waiting.line(task.user, task.group).append(task)
+                self._waiting.add(task.user, task.group, task)
             if self._waiting and len(self._threads) <= self._slow.total():
                 self._hire()
             self._changed.notify_all()
@@ -279,7 +279,7 @@ class Pool(Generic[Reply]):
     def _put_back(self, tasks: Sequence[Task[Reply]]) -> None:
         with self._changed:
             for task in reversed(tasks):
-                self._waiting.line(task.user, task.group).appendleft(task)
+                self._waiting.put_back(task.user, task.group, task)
             if tasks or (self._waiting and len(self._threads) <= self._slow.total()):
                 self._hire()
                 self._changed.notify_all()

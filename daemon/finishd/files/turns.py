@@ -14,9 +14,14 @@ class Turns(Generic[Item]):
     def __bool__(self) -> bool:
         return bool(self._users)
 
-    def line(self, user: Hashable, group: Hashable) -> deque[Item]:
-        """The group's items, for the caller to add one to."""
-        return self._users.setdefault(user, OrderedDict()).setdefault(group, deque())
+    def add(self, user: Hashable, group: Hashable, item: Item) -> None:
+        self._line(user, group).append(item)
+
+    def put_back(self, user: Hashable, group: Hashable, item: Item) -> None:
+        """An item that was taken and did not get its turn is the next to be taken."""
+        self._line(user, group).appendleft(item)
+        self._users.move_to_end(user, last=False)
+        self._users[user].move_to_end(group, last=False)
 
     def take(self, limit: int, may_go: Callable[[Hashable], bool]) -> list[Item]:
         taken: list[Item] = []
@@ -35,3 +40,6 @@ class Turns(Generic[Item]):
 
     def take_all_of(self, user: Hashable) -> list[Item]:
         return [item for line in self._users.pop(user, OrderedDict()).values() for item in line]
+
+    def _line(self, user: Hashable, group: Hashable) -> deque[Item]:
+        return self._users.setdefault(user, OrderedDict()).setdefault(group, deque())

@@ -171,20 +171,20 @@ def stage(tmp_path):
 def test_a_symlink_loop_that_a_glob_matches_holds_up_no_log(stage, tmp_path):
     (tmp_path / "loop").symlink_to("loop")
     assert stage.jobs_when_idle() == ["1", "2", "3"]
-    assert stage.source.states[0].problem is None
+    assert stage.source.health().sources[0].problem is None
 
 
 def test_a_folder_that_cannot_be_listed_is_reported_and_holds_up_no_other(stage, monkeypatch):
     stale = OSError(errno.ESTALE, "Stale file handle")
     fail_on(monkeypatch, os, "scandir", lambda folder: Path(str(folder)).name == "b", stale)
     assert stage.jobs_when_idle() == ["1", "3"]
-    assert "Stale" in stage.source.states[0].problem
+    assert "Stale" in stage.source.health().sources[0].problem
 
 
 def test_a_log_that_upsets_its_reader_is_reported_and_holds_up_no_other(stage, monkeypatch):
     fail_on(monkeypatch, StoreSink, "take", lambda _, file, *__: "/a/" in file, KeyError("bug"))
     assert stage.jobs_when_idle() == ["2", "3"]
-    assert "KeyError" in stage.source.states[0].problem
+    assert "KeyError" in stage.source.health().sources[0].problem
 
 
 def test_a_log_that_met_a_full_disk_does_not_count_as_read(stage, monkeypatch):
@@ -206,5 +206,5 @@ def test_a_users_log_that_cannot_be_stored_is_reported_and_holds_up_no_other(tmp
         wait_until(lambda: source.step() is not None and source.idle())
         source.close()
         assert sorted(message.subject for _, message in messages.after(store, 0)) == ["1.0", "3.0"]
-    assert source.states[0].partial
-    assert "KeyError" in source.states[0].problem
+    assert source.health().sources[0].partial
+    assert "KeyError" in source.health().sources[0].problem
