@@ -18,6 +18,7 @@ from finishd.model.finding import Finding, error, ok, warning
 from finishd.schedulers import SCHEDULERS, detect_scheduler, make_reader
 from finishd.schedulers.checkup import account
 from finishd.service.monitoring.status import reading
+from finishd.store import census
 from finishd.store.database import FILE_NAME, damage_error
 
 _NETWORK_FILESYSTEM = re.compile(
@@ -77,9 +78,9 @@ def check_state(config: Config) -> Iterator[Finding]:
 def _check_store(folder: Path) -> Finding:
     try:
         with reading(folder) as store:
-            [answer] = store.db.execute("PRAGMA quick_check(1)").fetchone()
-        if answer != "ok":
-            raise damage_error(folder, ValueError(answer.splitlines()[-1]))
+            damage = census.first_damage(store)
+        if damage:
+            raise damage_error(folder, ValueError(damage))
     except StateError as problem:
         summary, _, remedy = str(problem).rpartition("; ")
         return error("state", summary or remedy, remedy if summary else "check the disk")

@@ -55,6 +55,12 @@ def size_bytes(store: Store) -> int:
     return int(pages * page_bytes)
 
 
+def first_damage(store: Store) -> str | None:
+    """What SQLite finds wrong when it reads the whole file."""
+    [answer] = store.db.execute("PRAGMA quick_check(1)").fetchone()
+    return None if answer == "ok" else str(answer).splitlines()[-1]
+
+
 def locked_since(folder: Path) -> float | None:
     """When another process took the folder's lock, if one holds it. Asking takes no lock.
 

@@ -34,12 +34,12 @@ class TriageStage(Stage):
         self._in_flight: dict[int, tuple[Hashable, Hashable]] = {}
         self._shares: Counter[Hashable] = Counter()
         """The endings in flight of each user, and of each group."""
-        self._judged: list[tuple[Work, JobVerdict]] = []
+        self._verdicts: list[tuple[Work, JobVerdict]] = []
         self._taken_seq = 0
         self._scanned_seq = 0
 
     def step(self) -> float:
-        self._judged = self._judged or self._pipeline.take(_PAGE)
+        self._verdicts = self._verdicts or self._pipeline.take(_PAGE)
         committed = self._commit()
         room = WINDOW - self._pipeline.load
         more = self._take_in_order(room) if room >= WINDOW // 2 else self._take_out_of_turn()
@@ -56,21 +56,23 @@ class TriageStage(Stage):
 
     def close(self) -> None:
         self._pipeline.close()
-        self._judged += self._pipeline.take(WINDOW)
+        self._verdicts += self._pipeline.take(WINDOW)
         self._commit()
 
     def _commit(self) -> int:
-        judged = self._judged
-        if judged:
+        verdicts = self._verdicts
+        if verdicts:
             now = datetime.now(UTC)
             with self._store.transaction():
-                messages.add(self._store, [verdict_message(verdict, now) for _, verdict in judged])
-                work.finish(self._store, Queue.TRIAGE, [item for item, _ in judged])
+                messages.add(
+                    self._store, [verdict_message(verdict, now) for _, verdict in verdicts]
+                )
+                work.finish(self._store, Queue.TRIAGE, [item for item, _ in verdicts])
             self._shares -= Counter(
-                key for item, _ in judged for key in self._in_flight.pop(item.seq)
+                key for item, _ in verdicts for key in self._in_flight.pop(item.seq)
             )
-            self._judged = []
-        return len(judged)
+            self._verdicts = []
+        return len(verdicts)
 
     def _take_in_order(self, room: int) -> bool:
         page = work.fresh(self._store, Queue.TRIAGE, self._taken_seq, room)
