@@ -13,6 +13,7 @@ from finishd.triage.rules.backtracking import OutOfTimeError, time_limit
 from finishd.triage.rules.load import LIBRARY, load_rules
 from finishd.triage.rules.rule import Role, Rule
 from finishd.triage.rules.samples import (
+    line_traits,
     problems,
     rules_matching,
     slowness,
@@ -131,6 +132,7 @@ def _try(line: str, scanner: Scanner) -> None:
     try:
         with time_limit(_PATIENCE_S):
             matching, winner = rules_matching(line, scanner), winning_rule(line, scanner)
+            traits = line_traits(line, winner, scanner) if winner else []
     except OutOfTimeError:
         raise FinishdError(
             f"the line was given up after {_PATIENCE_S} s, since a pattern is too slow; "
@@ -140,5 +142,7 @@ def _try(line: str, scanner: Scanner) -> None:
     click.secho(printable(line), bold=True)
     for rule in matching:
         click.echo(f"{'>' if rule is winner else ' '} {_row(rule, width)}")
+    if traits:
+        click.echo(f"  Traits: {', '.join(traits)}")
     if winner is None:
         click.echo("  The line is no evidence." if matching else "  No rule matches.")

@@ -15,6 +15,7 @@ from finishd.triage.llm import Answer
 from finishd.triage.llm.verdict import with_opinion
 from finishd.triage.logs import Log, Scanner, analyze
 from finishd.triage.rules.load import load_rules
+from tests.support.commands import finishd
 from tests.support.joblogs import BUG, INFINIBAND, analysis_of, cancel, text, traceback
 from tests.support.verdicts import ending
 
@@ -43,6 +44,35 @@ def test_a_trait_makes_a_sites_line_the_root_cause(tmp_path, trait, keys, lines)
     assert analysis_with(tmp_path, keys, *lines).verdict.rule != "site.own"
     keys += f'\ntraits = ["{trait}"]'
     assert analysis_with(tmp_path, keys, *lines).verdict.rule == "site.own"
+
+
+@pytest.mark.parametrize(
+    ("trait", "fault", "action"),
+    [
+        ("bug", "cp: cannot stat 'a': Stale file handle", "unknown"),
+        ("bug", INFINIBAND, "stop"),
+        ("crash", INFINIBAND, "stop"),
+    ],
+)
+def test_a_sites_bug_or_crash_after_a_passing_fault_is_not_restarted(
+    tmp_path, trait, fault, action
+):
+    keys = 'cause = "user_code"'
+    assert analysis_with(tmp_path, keys, fault, OWN).verdict.action == "restart"
+    keys += f'\ntraits = ["{trait}"]'
+    assert analysis_with(tmp_path, keys, fault, OWN).verdict.action == action
+
+
+def test_trying_a_line_shows_the_traits_of_its_rule_and_of_its_words(tmp_path):
+    rules_with(tmp_path, f'id = "site.own"\npattern = "{OWN}"\ncause = "data"\ntraits = ["guess"]')
+    env = {"FINISHD_TRIAGE_RULES_DIR": str(tmp_path)}
+    tried = finishd("rules", "test", "--line", f"{OWN}: Segmentation fault", env=env)
+    assert "Traits: crash, guess" in tried.stdout
+
+
+def test_a_lone_trait_is_shown_as_the_list_that_it_should_be(tmp_path):
+    with pytest.raises(ConfigError, match=r'must be a list; write traits = \["crash"\]'):
+        rules_with(tmp_path, 'id = "slurm.requeued"\ntraits = "crash"')
 
 
 def test_an_exception_that_is_about_peers_yields_to_their_fault(tmp_path):

@@ -100,7 +100,13 @@ def _convert(table: dict[str, Any]) -> Rule:
                 raise ConfigError(f"{place}: {key} must list one or more expressions, none empty")
             table[key] = _any_of(alternatives)
     traits = table.setdefault("traits", family_traits(table["id"]))
-    if not isinstance(traits, list | tuple) or any(each not in RULE_TRAITS for each in traits):
+    if not isinstance(traits, list | tuple):
+        example = traits if traits in RULE_TRAITS else RULE_TRAITS[0]
+        raise ConfigError(
+            f'{place}: traits must be a list; write traits = ["{example}"], '
+            f"with any of {', '.join(RULE_TRAITS)}"
+        )
+    if any(each not in RULE_TRAITS for each in traits):
         raise ConfigError(
             f"{place}: traits {traits!r} is not allowed; list any of {', '.join(RULE_TRAITS)}"
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from finishd.model.verdict import Evidence
 from finishd.triage.rules.backtracking import LIMIT_S, LINE_CHARS, slow_line
 from finishd.triage.rules.load import SITE_PRIORITY, pattern_problem
-from finishd.triage.rules.rule import Role, Rule
+from finishd.triage.rules.rule import RULE_TRAITS, Role, Rule, Trait
 from finishd.triage.rules.vocabulary import Term
 from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.scanner import Scanner
@@ -67,6 +67,12 @@ def winning_rule(line: str, scanner: Scanner) -> Rule | None:
     winner = next((each.hit.rule for each in scanner.scan(_chunk(line)) if each.hit), None)
     first = next(iter(rules_matching(line, scanner)), None)
     return winner or (first if first and first.role is Role.HINT else None)
+
+
+def line_traits(line: str, rule: Rule, scanner: Scanner) -> list[Trait]:
+    """Those that the winning `rule` gives or the words show, of the ones that a rule can give."""
+    traits = next((each.hit.traits for each in scanner.scan(_chunk(line)) if each.hit), rule.traits)
+    return [trait for trait in RULE_TRAITS if trait in traits]
 
 
 def _is_outdone(rule: Rule, winner: Rule) -> bool:

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from finishd.triage.rules.rule import Role, Rule
+from finishd.triage.rules.rule import Role, Rule, Trait
 from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.markers import DIVIDERS, Marker
@@ -18,6 +18,7 @@ _FIRST, _LAST = 40, 6
 _VETOES_BEFORE_SHORTCUT = 32
 _MARGIN = 400
 _THREADS = 2
+_FATAL_TRAITS = frozenset({Trait.BUG, Trait.CRASH})
 _ROLE_ORDER = {role: order for order, role in enumerate(Role)}
 
 
@@ -157,6 +158,8 @@ class Scanner:
         severity = severity_of(text, match.end())
         if severity is Severity.MILD and rule.warnings_count:
             severity = Severity.PLAIN
+        if severity is Severity.PLAIN and not _FATAL_TRAITS.isdisjoint(rule.traits):
+            severity = Severity.FATAL
         return Hit.of(rule, match, text, severity)
 
     def _excuses(self, text: str) -> list[tuple[Rule, re.Match[str]]]:
