@@ -19,7 +19,8 @@ from finishd.schedulers import SCHEDULERS, detect_scheduler, make_reader
 from finishd.schedulers.checkup import account
 from finishd.service.monitoring.status import reading
 from finishd.store import census
-from finishd.store.database import FILE_NAME, damage_error
+from finishd.store.database import FILE_NAME, Store, damage_error
+from finishd.store.schema import has_old_messages, version_of
 
 _NETWORK_FILESYSTEM = re.compile(
     r"nfs\d?|cifs|smb3?|lustre|gpfs|beegfs|fhgfs|ceph|panfs|wekafs|afs|9p|pvfs2|gfs2|ocfs2|dvs"
@@ -77,14 +78,30 @@ def check_state(config: Config) -> Iterator[Finding]:
 
 def _check_store(folder: Path) -> Finding:
     try:
-        with reading(folder) as store:
+        with reading(folder, may_upgrade=False) as store:
+            outdated = None if store.is_current else _outdated(store)
             damage = census.first_damage(store)
         if damage:
             raise damage_error(folder, ValueError(damage))
     except StateError as problem:
         summary, _, remedy = str(problem).rpartition("; ")
         return error("state", summary or remedy, remedy if summary else "check the disk")
-    return ok("state", f"the store in {folder} is sound")
+    return outdated or ok("state", f"the store in {folder} is sound")
+
+
+def _outdated(store: Store) -> Finding:
+    folder = store.path.parent
+    if not has_old_messages(store.db):
+        summary = (
+            f"the store in {folder} is of format {version_of(store.db)}, "
+            "and will be upgraded at the next start"
+        )
+        remedy = "to be able to go back, stop the daemon and copy the folder before that"
+        return warning("state", summary, remedy)
+    if census.locked_since(folder) is not None:
+        return warning("state", f"the store in {folder} is being upgraded", "wait for that")
+    summary = f"the upgrade of the store in {folder} was interrupted"
+    return warning("state", summary, "start the daemon, which goes on with it")
 
 
 def check_sources(config: Config) -> Iterator[Finding]:

@@ -47,7 +47,9 @@ def _daemons_word(config: Config) -> str | None:
 
 def _latest_workdirs(config: Config) -> set[str]:
     try:
-        with reading(config.state_path) as store:
+        with reading(config.state_path, may_upgrade=False) as store:
+            if not store.is_current:
+                return set()
             latest = itertools.islice(messages.newest_first(store, "finished"), _SAMPLE)
             folders = {each.data.workdir for each in latest if isinstance(each, FinishedMessage)}
     except StateError:

@@ -40,7 +40,8 @@ class Subscription(NamedTuple):
 class Store:
     """The state folder's database. Threads share the object and each gets its own connection.
 
-    Without `create`, a missing store is an error. One in an older format is upgraded.
+    Without `create`, a missing store is an error. One in an older format is upgraded, or
+    without `may_upgrade` left as it is: then ask `is_current` before reading its tables.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Store:
         subscriptions: Iterable[Subscription] = (),
         *,
         create: bool = True,
+        may_upgrade: bool = True,
         on_progress: Callable[[int, int], None] | None = None,
     ) -> None:
         self.path = folder / FILE_NAME
@@ -71,7 +73,9 @@ class Store:
             elif not self.path.exists():
                 raise StateError(f"no finishd state in {folder}; name its folder with --state-dir")
             self._inode = self.path.stat().st_ino
-            self._bring_up_to_date(on_progress)
+            self._check_format_is_known()
+            if may_upgrade and not self.is_current:
+                self._bring_up_to_date(on_progress)
         except StateError:
             self.close()
             raise
@@ -92,6 +96,11 @@ class Store:
     def queues(self) -> set[Queue]:
         """Those that get new work."""
         return {each.queue for each in self.subscriptions}
+
+    @property
+    def is_current(self) -> bool:
+        """Whether it has this release's format, with no upgrade under way."""
+        return version_of(self.db) == len(migrations()) and not has_old_messages(self.db)
 
     @property
     def db(self) -> sqlite3.Connection:
@@ -155,20 +164,22 @@ class Store:
         if not in_place:
             raise _damage("it was deleted or replaced while in use")
 
-    def _bring_up_to_date(self, on_progress: Callable[[int, int], None] | None) -> None:
+    def _check_format_is_known(self) -> None:
         version, newest = version_of(self.db), len(migrations())
         if version > newest:
             raise StateError(
                 f"{self.path} has state format {version}, and this release knows formats up to "
                 f"{newest}; upgrade finishd"
             )
-        if version == newest and not has_old_messages(self.db):
-            return
+
+    def _bring_up_to_date(self, on_progress: Callable[[int, int], None] | None) -> None:
         from finishd.store.upgrade import upgrade
 
         # An older daemon would go on writing the old format.
         remedy = "its store needs an upgrade, so restart it with this release, and wait for that"
-        with exclusive(self.path.parent, remedy) if version else nullcontext():
+        if has_old_messages(self.db):
+            remedy = "its store is being upgraded, so wait and try again"
+        with exclusive(self.path.parent, remedy) if version_of(self.db) else nullcontext():
             upgrade(self, on_progress)
 
 

@@ -13,7 +13,7 @@ from finishd.store.database import Store
 from finishd.store.schema import OLD_MESSAGES, has_old_messages, migrations, version_of
 
 OnProgress = Callable[[int, int], None]
-"""Gets how many messages have been moved in this run, and how many there were to move."""
+"""Gets how many messages have been moved, by earlier runs too, and how many there are in all."""
 
 _BATCH = 5000
 _TELL_EVERY_S = 2
@@ -34,8 +34,10 @@ def upgrade(store: Store, on_progress: OnProgress | None) -> None:
         db.execute(f"PRAGMA user_version = {len(scripts)}")
         if not has_old_messages(db):
             return
-        [total] = db.execute(f"SELECT count(*) FROM {OLD_MESSAGES}").fetchone()
-        done = _move_a_batch(store)
+        [done] = db.execute("SELECT count(*) FROM messages").fetchone()
+        [left] = db.execute(f"SELECT count(*) FROM {OLD_MESSAGES}").fetchone()
+        total = done + left
+        done += _move_a_batch(store)
     tell_at = 0.0
     while has_old_messages(db):
         if time.monotonic() >= tell_at:

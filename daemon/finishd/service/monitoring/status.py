@@ -61,10 +61,10 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[Store]:
+def reading(folder: Path, *, may_upgrade: bool = True) -> Iterator[Store]:
     """The store of another process. What goes wrong with it becomes a StateError."""
     try:
-        with Store(folder, create=False) as store:
+        with Store(folder, create=False, may_upgrade=may_upgrade) as store:
             yield store
     except sqlite3.DatabaseError as error:
         if is_damage(error):
