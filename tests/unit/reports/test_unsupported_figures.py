@@ -151,6 +151,13 @@ def test_failed_reruns_without_a_gpu_wasted_their_cpu_hours():
         assert "Restarts did not pay off" in text
 
 
+def test_reruns_of_a_moment_do_not_show_that_restarts_failed_to_pay():
+    brief = {"cpus": 1, "gpus": None}
+    for text in reruns({"elapsed_s": 0, **brief}, {"elapsed_s": 1, **brief}):
+        assert "too short to tell whether restarts paid off" in text
+        assert "did <0.01 CPU-hours of work and wasted <0.01 CPU" in text.replace("&lt;", "<")
+
+
 def test_reruns_of_unknown_length_do_not_show_that_restarts_failed_to_pay():
     for text in reruns({"elapsed_s": None}, {}):
         assert "Too few hours are known" in text

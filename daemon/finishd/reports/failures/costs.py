@@ -16,6 +16,8 @@ Key = TypeVar("Key", bound=Hashable)
 
 # About what centres charge, so that a few GPU jobs do not set the order on a cluster of CPUs.
 _CPU_HOURS_A_GPU_HOUR = 50
+NEGLIGIBLE_CPU_HOURS = 0.1
+"""Run times come in whole seconds, so sums below this say little when they are compared."""
 _KNOWN = (Result.RECOVERED, Result.PROGRESSED, Result.FAILED_AGAIN)
 
 
@@ -55,7 +57,8 @@ class Restarts(msgspec.Struct, frozen=True, kw_only=True):
     """`results` has the hours of the attempts that finishd started, and `open` counts the rest.
 
     They paid off if those that recovered or progressed used more hours than those that failed.
-    That is None without outcomes, or if the side that is behind has mostly unknown hours.
+    That is None without outcomes, if both sides used next to no hours, or if the side that is
+    behind has mostly unknown hours.
     """
 
     decisions: dict[DecisionKind, int]
@@ -219,7 +222,10 @@ def _paid_off(outcomes: Sequence[Outcome], by_id: dict[str, Case]) -> bool | Non
         (bad if outcome.result is Result.FAILED_AGAIN else good).append(cost)
     if not good or not bad:
         return bool(good) if outcomes else None
-    ahead = (total(good) or 0) > (total(bad) or 0)
+    good_cost, bad_cost = total(good) or 0, total(bad) or 0
+    if max(good_cost, bad_cost) < NEGLIGIBLE_CPU_HOURS:
+        return None
+    ahead = good_cost > bad_cost
     behind = bad if ahead else good
     return ahead if 2 * behind.count(None) < len(behind) else None
 

@@ -3,7 +3,7 @@
 from datetime import datetime, tzinfo
 
 from finishd.model.decision import DecisionKind, Result
-from finishd.reports.failures.costs import Failures, Hours
+from finishd.reports.failures.costs import NEGLIGIBLE_CPU_HOURS, Failures, Hours
 from finishd.reports.failures.nodes import SuspectNode
 from finishd.reports.failures.period import total
 from finishd.reports.remarks import counted, percent
@@ -76,10 +76,15 @@ def about_restarts(failures: Failures) -> str:
     made, results = restarts.decisions[DecisionKind.RESTARTED], restarts.results
     sentences = []
     if any(each.attempts for each in results.values()):
+        brief = all(
+            each.cpu_hours is not None and each.cpu_hours < NEGLIGIBLE_CPU_HOURS
+            for each in results.values()
+        )
+        doubt = "The reruns were too short" if brief else "Too few hours are known"
         paid_off = {
             True: "Restarts paid off.",
             False: "Restarts did not pay off.",
-            None: "Too few hours are known to tell whether restarts paid off.",
+            None: f"{doubt} to tell whether restarts paid off.",
         }
         sentences.append(
             f"{paid_off[restarts.paid_off]} "
@@ -106,6 +111,8 @@ def _spent(failures: Failures, *parts: Hours) -> str:
     gpu, cpu = total(each.gpu_hours for each in ran), total(each.cpu_hours for each in ran)
     if gpu and (failures.in_gpu_hours or cpu is None):
         return f"{amount(gpu)} GPU-hours"
+    if cpu == 0:  # They ran, if for less than the second that a scheduler counts in.
+        return "<0.01 CPU-hours"
     return "an unknown number of hours" if cpu is None else f"{amount(cpu)} CPU-hours"
 
 
