@@ -11,6 +11,7 @@ import textwrap
 
 import msgspec
 
+from finishd.config.schedulers import SchedulerConfig
 from finishd.config.section import Section
 from finishd.config.settings import Config
 from finishd.schedulers import SCHEDULERS
@@ -42,11 +43,12 @@ def table(title, section, skip=()):
 
 def page():
     config = Config()
-    tables = [
-        table("Top level", config),
-        table("`[lsf]`, `[slurm]` and `[condor]`", config.lsf),
-        table("`[slurm]` only", config.slurm, skip=config.lsf.__struct_fields__),
-    ]
+    shared = SchedulerConfig()
+    *others, last = (f"`[{name}]`" for name in SCHEDULERS)
+    tables = [table("Top level", config), table(f"{', '.join(others)} and {last}", shared)]
+    for name in SCHEDULERS:
+        if (section := config.of(name)).__struct_fields__ != shared.__struct_fields__:
+            tables.append(table(f"`[{name}]` only", section, skip=shared.__struct_fields__))
     for name, section in msgspec.structs.asdict(config).items():
         if isinstance(section, Section) and name not in SCHEDULERS:
             tables.append(table(f"`[{name}]`", section))
