@@ -31,7 +31,7 @@ from finishd.store.query import Query
     type=click.IntRange(0, 10**12),
     default=50,
     metavar="N",
-    help="The newest N; 0 for all. Default: 50.",
+    help="The N that were stored last; 0 for all. Default: 50.",
 )
 @config_option
 @state_dir_option

@@ -17,7 +17,8 @@ class SchedulerConfig(Section, frozen=True, kw_only=True):
     command_timeout_s: PositiveSeconds = 30
     """How long a scheduler command may take."""
     commands_per_s: Annotated[float, msgspec.Meta(ge=1)] = 10
-    """The most commands a second from each stage. Below 1 a check would be stale when acted on."""
+    """The most commands a second from each stage. It must be at least 1, so that a job is
+    restarted right after it is checked."""
 
     @property
     def output_globs(self) -> tuple[str, ...]:
