@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
@@ -17,11 +17,12 @@ _FINDERS = (
     secret_forms.tokens,
     secret_forms.url_passwords,
     secret_arguments.arguments,
+    secret_arguments.calls,
     secret_forms.after_phrases,
     secret_forms.named_values,
 )
 _LONGEST_REMEMBERED = 300
-_JOINT = re.compile(r"[\s=:,<]")
+_JOINT = re.compile(r"[\s=:,<(]")
 """What stands between a secret and the name that gives it away."""
 _FINDERS_IN_A_WORD = (secret_forms.private_keys, secret_forms.tokens)
 _SHORTEST_TOKEN = 19
@@ -110,14 +111,26 @@ def _mask(text: str) -> str:
     if len(text) < _SHORTEST_TOKEN and not _JOINT.search(text):
         return text
     lower = _lower(text)
+    has_backtick = "`" in text
     for find in _FINDERS if _JOINT.search(text) else _FINDERS_IN_A_WORD:
-        if spans := find(text, lower):
+        if spans := _either_way(find, text, lower) if has_backtick else find(text, lower):
             text = _replace(text, spans)
             lower = _lower(text)
     return text
 
 
 _mask_remembered = functools.lru_cache(maxsize=4096)(_mask)
+
+
+def _either_way(find: Callable[[str, str], list[Span]], text: str, lower: str) -> list[Span]:
+    """sacct writes each `"` of a name as a backtick, but a password may hold a real one."""
+    quoted = find(text.replace("`", '"'), lower.replace("`", '"'))
+    starts = {start for start, _ in quoted}
+    literal = []
+    for start, end in find(text, lower):
+        inside = start + text.startswith("`", start) + 2 * text.startswith("\\`", start)
+        literal.append((inside if inside in starts else start, end))
+    return quoted + literal
 
 
 def _lower(text: str) -> str:

@@ -1,6 +1,7 @@
 """Secrets that only the program's name gives away, such as the value of `sshpass -p`.
 
-A command may be written as for a shell, or as a list in Python or JSON.
+A command may be written as for a shell, or as a list in Python or JSON. A function's name, as in
+`wandb.login(...)`, gives its arguments away likewise.
 """
 
 import re
@@ -55,6 +56,40 @@ _IN_LIST = re.compile(rf"(?:\\?[\"'])??,\s{{0,40}}b?({QUOTED}|[\w.]++(?:\({QUOTE
 _IN_SHELL = re.compile(
     rf"(?:[ \t]|\\\n)++(?![|;]|&&)((?:[\w.@-]{{0,100}}+[=:]?{QUOTED}(?<!\s['\"]))?{WORD_CHAR}*+)"
 )
+_CALL = re.compile(r"(?:login|authenticate|(?:save|set)_(?:access_|api_)?(?:token|key))\(")
+_IN_CALL = re.compile(
+    rf"\s{{0,40}}+(?:(?P<name>\w{{1,40}}+) ?= ?)?(?:[bfr](?=\\?[\"']))?"
+    rf"(?P<value>{QUOTED}|[\w.+/-]{{1,500}}+(?:[(\[][^()\[\]\r\n]{{0,100}}+[)\]])?)"
+    r"\s{0,40}+(?:(?P<more>,)|\)|$)"
+)
+_SECRET_PARAMETERS = ("key", "token", "pw", "pwd", "pat", "auth")
+# A shell may have taken the quotes away. A variable's name seldom has a digit and no underscore.
+_NO_VARIABLE = re.compile(r"(?=\D{0,100}\d)[A-Za-z0-9+/-]{8,}")
+
+
+def calls(text: str, lower: str) -> list[Span]:
+    """Of the arguments without a name, the first is a token, or a user if a password follows."""
+    spans: list[Span] = []
+    at = 0
+    while "(" in lower and (call := _CALL.search(lower, at)):
+        at, unnamed = call.end(), []
+        while argument := _IN_CALL.match(text, at):
+            at = argument.end()
+            if not argument["name"]:
+                unnamed.append(argument.span("value"))
+            elif argument["name"].lower() in _SECRET_PARAMETERS:
+                spans += _literal(text, argument.span("value"))
+            if not argument["more"]:
+                break
+        literals = [span for each in unnamed[:2] for span in _literal(text, each)]
+        spans += literals[-1:]
+    return spans
+
+
+def _literal(text: str, span: Span) -> list[Span]:
+    inside = unquoted(text, span)
+    is_literal = inside != span or _NO_VARIABLE.fullmatch(text, *span)
+    return [inside] if is_literal and inside[0] < inside[1] else []
 
 
 def arguments(text: str, lower: str) -> list[Span]:

@@ -202,6 +202,52 @@ def test_only_the_secret_goes(form):
     assert mask_secrets(form.format("Hun&t3r2x")) == form.format("[masked]")
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        'wandb.login(key="{}")',
+        "wandb.login(anonymous='never', host=hosts[0], key = '{}', relogin=True)",
+        'python -c "import wandb; wandb.login(key=\\"{}\\")"',
+        'login(token="{}")',
+        'huggingface_hub.login("{}")',
+        'huggingface_hub.login("{}", add_to_git)',
+        "HfFolder.save_token('{}')",
+        'smtp.login("bob", "{}")',
+        'smtp.login(user, "{}")',
+        '--password "{}" next',
+        '--password="{}"',
+        'sshpass -p "{}" ssh host',
+        '{{"api_key": "{}"}}',
+        '{{\\"api_key\\": \\"{}\\"}}',
+        '["mysql", "-p{}", "db"]',
+    ],
+)
+@pytest.mark.parametrize("quote", ['"', "`"], ids=["as_typed", "through_sacct"])
+def test_a_quoted_secret_goes_whole_and_alone(form, quote):
+    form = form.replace('"', quote)
+    for text in ("SEKRET11abcdef", "two SEKRET10 words", "[masked]"):
+        assert mask_secrets(form.format(text)) == form.format("[masked]")
+
+
+@pytest.mark.parametrize(
+    "line", ['password="Hun` t3r2x"', "password=Hun`t3r2x", "wandb.login(key=Hunt3r2xyz)"]
+)
+def test_a_real_backtick_or_lost_quotes_do_not_save_a_secret(line):
+    assert_gone(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "wandb.login(key=args.key, relogin=True)",
+        "wandb.login(key=os.environ['K'], host='https://example.org')",
+        "3 login(s) failed; call `login()` or pass `token=True`",
+    ],
+)
+def test_a_login_without_a_secret_is_left_alone(line):
+    assert mask_secrets(line) == line
+
+
 def test_the_rest_of_the_line_survives():
     assert (
         mask_secrets(f"connect(user='a', password='{S}', token={S}): timed out")
@@ -230,6 +276,10 @@ def test_the_rest_of_the_line_survives():
         'password=\\"\\\\',
         "a:@tcp(a",
         "auth('a','",
+        "login(",
+        "login('a',",
+        'login(\\"\\\\',
+        "token=`",
         "-----BEGIN PRIVATE KEY-----",
     ],
 )
