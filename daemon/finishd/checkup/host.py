@@ -27,6 +27,7 @@ _NETWORK_FILESYSTEM = re.compile(
     r"|virtiofs|fuse\.(sshfs|glusterfs|ceph(-fuse)?|s3fs|gcsfuse|rclone|daos|juicefs|quobyte)"
 )
 _LEAST_FREE_BYTES = 2**30
+_FULL_BYTES = 2**20
 _SAMPLE_BYTES = 2**16
 _MOST_FOLDERS = 2000
 _CLOCK_SLACK = timedelta(minutes=10)
@@ -65,7 +66,10 @@ def check_state(config: Config) -> Iterator[Finding]:
         return
     if (free := shutil.disk_usage(nearest).free) < _LEAST_FREE_BYTES:
         summary = f"only {free // 2**20} MiB are free for {folder}"
-        yield warning("state", summary, "make room, or lower retention_days")
+        if free < _FULL_BYTES:
+            yield error("state", f"{summary}, so no ending can be stored", "make room on its disk")
+        else:
+            yield warning("state", summary, "make room, or lower retention_days")
     store = folder / FILE_NAME
     if not store.exists():
         yield ok("state", f"{folder} can be written, and has no store yet")

@@ -10,6 +10,7 @@ import click
 from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
+from finishd.errors import StateError
 from finishd.model.restarts import Pause
 from finishd.store import brakes
 from finishd.store.database import Store
@@ -30,8 +31,11 @@ def pause(
     """
     config = load_config(config_path, {"state_dir": state_dir})
     record = Pause(since=datetime.now(UTC), by=_who(), reason=reason and printable(reason))
-    with Store(config.state_path, create=False) as store:
-        brakes.pause(store, record)
+    try:
+        with Store(config.state_path, create=False) as store:
+            brakes.pause(store, record)
+    except StateError as error:
+        raise StateError(f"restarts are NOT paused: {error}") from None
     if as_json:
         echo_json({"pause": record})
     else:

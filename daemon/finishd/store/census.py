@@ -49,10 +49,9 @@ def all_set_aside(store: Store) -> Iterator[SetAside]:
 
 
 def size_bytes(store: Store) -> int:
-    [pages], [page_bytes] = (
-        store.db.execute(f"PRAGMA {name}").fetchone() for name in ("page_count", "page_size")
-    )
-    return int(pages * page_bytes)
+    """On disk, with the write-ahead log."""
+    files = store.path, store.path.with_name(f"{store.path.name}-wal")
+    return sum(file.stat().st_size for file in files if file.exists())
 
 
 def first_damage(store: Store) -> str | None:

@@ -19,6 +19,13 @@ from finishd.store.schema import has_old_messages, migrations, version_of
 FILE_NAME = "finishd.db"
 
 _ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
+_REMEDIES = {
+    sqlite3.SQLITE_FULL: "make room on its disk, and try again",
+    sqlite3.SQLITE_IOERR: "check its disk, the free space and the quota",
+    sqlite3.SQLITE_CANTOPEN: "check its permissions and the free space",
+    sqlite3.SQLITE_READONLY: "run this as the daemon's account, on a disk that can be written",
+    sqlite3.SQLITE_BUSY: "another process is writing to it, so try again",
+}
 
 
 class Queue(StrEnum):
@@ -152,8 +159,13 @@ class Store:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        """An error that the user can mend leaves as a StateError, which names the remedy."""
         self.close()
+        if error and is_damage(error):
+            raise damage_error(self.path.parent, error) from None
+        if remedy := _REMEDIES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
+            raise StateError(f"cannot use {self.path}: {error}; {remedy}") from None
 
     def _check_in_place(self) -> None:
         """SQLite would go on writing to a deleted file, and all that would be gone at the end."""

@@ -82,7 +82,7 @@ def take_status(store: Store, config: Config) -> Status:
     daemon = _daemon(census.locked_since(folder), seen_at)
     live = last if daemon == "running" else None
     holdings = survey(store)
-    sources = list(live.sources) if live else _measured(store, last, config)
+    sources = _of_running(store, live, holdings) if live else _measured(store, last, config)
     problems = {
         "running": live.problems() if live else [],
         "starting": ["the daemon is still starting, or cannot write to its state folder"],
@@ -139,6 +139,14 @@ def _store_problems(holdings: Holdings, live: Pulse | None) -> Iterator[str]:
         )
 
 
+def _of_running(store: Store, live: Pulse, holdings: Holdings) -> list[SourceHealth]:
+    """A daemon that cannot store what it reads goes on telling its last figures."""
+    if holdings.free_bytes >= _FULL_BYTES and not any(each.failures for each in live.stages):
+        return list(live.sources)
+    measured = ((each, _measure(store, each, Path(live.workdir))) for each in live.sources)
+    return [replace(now, problem=told.problem or now.problem) for told, now in measured]
+
+
 def _measured(store: Store, last: Pulse | None, config: Config) -> list[SourceHealth]:
     """The daemon's last sources, which flags may have named, as they are on disk now."""
     named = [
@@ -153,7 +161,7 @@ def _measured(store: Store, last: Pulse | None, config: Config) -> list[SourceHe
 
 def _measure(store: Store, source: SourceHealth, workdir: Path) -> SourceHealth:
     if source.kind != "log":
-        return replace(source, files=None, problem=None)
+        return replace(source, files=None, unread_bytes=None, problem=None)
     pattern = Pattern(str(workdir / os.path.expanduser(source.source)))  # noqa: PTH111
     try:
         if pattern.named:
