@@ -178,6 +178,11 @@ class Locator(Generic[Token]):
             files = (followed,)
         elif live is None:
             files = self._control.search_output(ending) or files
+        if not files and _discards_output(ending, live):
+            return Reading(
+                problem="its output goes to /dev/null",
+                remedy="Send the job's output to a file, so that a failure can be explained.",
+            )
         if not files:
             return Reading(problem="the scheduler does not say where its log is")
         slack_s = _LAST_WORDS_S if live else _ANY_TIME_ZONE_S
@@ -199,6 +204,11 @@ def request_for_output(ending: Ending) -> Request | Reading:
         start_offset=start if isinstance(start, int) and start > 0 else 0,
         end_offset=end if isinstance(end, int) and end >= 0 else None,
     )
+
+
+def _discards_output(ending: Ending, live: LiveJob | None) -> bool:
+    recorded = map(ending.details.get, ("stdout", "out", "out_file"))
+    return "/dev/null" in (live and live.stdout, *recorded)
 
 
 def _same_job(ending: Ending, live: LiveJob) -> bool:

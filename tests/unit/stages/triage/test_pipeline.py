@@ -142,6 +142,22 @@ def test_both_files_that_a_record_names_are_read(jobs, scheduler_name, job_id, d
     assert verdict.cause == "user_code"
 
 
+@pytest.mark.parametrize(
+    ("scheduler_name", "job_id", "field"),
+    [("slurm", "9", "stdout"), ("lsf", "9", "out_file"), ("condor", "9.0", "out")],
+)
+def test_output_that_is_thrown_away_is_said_to_be(jobs, scheduler_name, job_id, field):
+    verdict = jobs.judge(jobs.make(job_id, scheduler=scheduler_name, details={field: "/dev/null"}))
+    assert "its output goes to /dev/null" in verdict.summary
+    assert verdict.advice.startswith("Send the job's output to a file")
+
+
+def test_the_scheduler_may_say_that_output_is_thrown_away(jobs, scheduler):
+    ended = jobs.make(1)
+    scheduler.answers[:] = [live(ended, "/dev/null")]
+    assert "its output goes to /dev/null" in jobs.judge(ended).summary
+
+
 def test_a_missing_log_gives_a_verdict_that_says_so(jobs):
     verdict = jobs.judge(jobs.make(1))
     assert verdict.action == "unknown"
