@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from finishd.schedulers.checkup import Found
 
@@ -11,7 +12,7 @@ _BROKER = """\
 [amqp]
 # Without a broker, messages go to standard output. The file holds one line, such as
 # amqp://finishd:password@mq.example.org
-# url_file = "/etc/finishd/amqp-url"
+# url_file = {url_file}
 """
 _RESTART = """\
 [restart]
@@ -20,14 +21,19 @@ mode = "dry-run"
 """
 
 
-def starter_config(schedulers: Sequence[Found], state_dir: str | None, *, service: bool) -> str:
-    """A `service` serves metrics; a person's own daemon must not need a port."""
+def starter_config(
+    schedulers: Sequence[Found], state_dir: str | None, folder: Path, *, service: bool
+) -> str:
+    """A `service` serves metrics; a person's own daemon must not need a port.
+
+    `folder` is where the config will be.
+    """
     state = f"state_dir = {_string(state_dir)}\n" if state_dir else ""
     port = f"{'' if service else '# '}port = {_DEFAULT_PORT}"
     parts = [
         f"# Written by `finishd init`. Check it with `finishd doctor`.\n{state}",
         *("".join(f"{line}\n" for line in _section(found)) for found in schedulers),
-        _BROKER,
+        _BROKER.format(url_file=_string(str(folder / "amqp-url"))),
         _RESTART,
         f"[monitoring]\n# /metrics and /healthz, on loopback.\n{port}\n",
     ]

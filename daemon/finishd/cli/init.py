@@ -61,8 +61,9 @@ def init(
         raise InputError("found nothing to follow, and wrote no config; see the notes above")
     service = path == SYSTEM_CONFIG if service is None else service
     state_dir = state_dir and str(Path(state_dir).expanduser().absolute())
+    folder = (SYSTEM_CONFIG if to_stdout and service else path).absolute().parent
     text = starter_config(
-        schedulers, state_dir or (_SERVICE_STATE if service else None), service=service
+        schedulers, state_dir or (_SERVICE_STATE if service else None), folder, service=service
     )
     if to_stdout:
         click.echo(text, nl=False)

@@ -82,6 +82,7 @@ def test_init_finds_lsf_and_its_config_runs(tmp_path):
     env = {"PATH": str(lsf.folder), "LSF_ENVDIR": str(tmp_path)}
     config = tmp_path / "finishd.toml"
     finishd("init", "--config", config, env=env)
+    assert f'# url_file = "{tmp_path}/amqp-url"' in config.read_text()
     [ending] = json_lines(finishd("run", "--once", "--config", config, env=env).stdout)
     assert ending["source"] == "/lsf/alpha"
     assert "CLEAN_PERIOD" in said(doctor("--config", config, env=env), "warning", "lsf")
