@@ -84,7 +84,9 @@ def test_jobs_that_never_end_take_a_bounded_space(homes):
     log.write_bytes(b"".join(condor_event(28, n, EPOCH, ad) for n in range(6000)))
     os.chown(log, 54321, 54321)
     assert "too_many_open_jobs" in finishd(*run(homes), "--once").stderr
-    assert state_bytes(homes) < 60 * 2**20
+    # 32 MiB are remembered. A note of 12 kB takes 18 kB of the store's 16 KiB pages, and the pages
+    # of forgotten jobs are free but still in the file. All 6,000 would take 107 MiB.
+    assert state_bytes(homes) < 72 * 2**20
 
 
 @pytest.mark.parametrize("made", ["before the start", "later"])
