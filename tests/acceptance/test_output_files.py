@@ -169,3 +169,17 @@ def test_jobs_that_share_a_file_are_each_reported(slurm):
     assert {each["job_id"]: each["exit_code"] for each in endings} == {
         job.id: code for job, code in zip(jobs, (3, 4, 0), strict=True)
     }
+
+
+def test_quick_tasks_that_overwrite_one_file_end_once_each(slurm):
+    root = slurm.workdir()
+    args = ["run", "--slurm-output", root / "train.out", "--restart", "off"]
+    with running(*args, env=slurm.env) as daemon:
+        array = submit(slurm, "echo $SLURM_ARRAY_TASK_ID", "-a", "0-5%1", "-o", root / "train.out")
+        tasks = [f"{array.id}_{task}" for task in range(6)]
+
+        def endings():
+            return sorted((each["job_id"], each["state"]) for each in finished(daemon.messages()))
+
+        wait_until(lambda: {job_id for job_id, _ in endings()} >= set(tasks), PATIENCE_S)
+        assert endings() == [(task, "completed") for task in tasks]

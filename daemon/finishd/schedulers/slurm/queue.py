@@ -94,9 +94,10 @@ def look_up(commands: SlurmCommands, job_ids: Sequence[str]) -> tuple[dict[str, 
     return _jobs(commands, rows, valid)
 
 
-def of_users(commands: SlurmCommands, users: Iterable[str]) -> list[LiveJob]:
-    """All that Slurm still knows, from one query."""
-    rows = _by_id(squeue(commands, _FIELDS, "--states=all", f"--user={','.join(users)}"))
+def of_users(commands: SlurmCommands, uids: Iterable[int]) -> list[LiveJob]:
+    """All that Slurm still knows, from one query. By number, since 26.05 refuses `nobody`."""
+    users = ",".join(map(str, uids))
+    rows = _by_id(squeue(commands, _FIELDS, "--states=all", f"--user={users}"))
     jobs, _ = _jobs(commands, rows, dict.fromkeys(row["JobID"] for row in rows.values()))
     return list(jobs.values())
 

@@ -41,47 +41,48 @@ class Writers:
         self._commands = SlurmCommands(section)
         self._controller = Gateway("slurm", "the logs alone tell which jobs have ended")
         self._accounting = Gateway("sacct", "the ids of purged jobs come from their files' names")
-        self._listings: dict[str, _Listing] = {}
+        self._listings: dict[int, _Listing] = {}
 
-    def asked_at(self, user: str) -> float:
-        return self._listings[user].asked_at if user in self._listings else -float("inf")
+    def asked_at(self, uid: int) -> float:
+        return self._listings[uid].asked_at if uid in self._listings else -float("inf")
 
-    def ask(self, users: Collection[str]) -> None:
+    def ask(self, uids: Collection[int]) -> None:
         """One query for all. If Slurm does not answer, what it said before stands."""
         now = time.monotonic()
-        if not users or not self._commands.exist("squeue", "scontrol"):
+        if not uids or not self._commands.exist("squeue", "scontrol"):
             return
-        if (jobs := self._controller.ask(partial(self._jobs_of, users))) is None:
+        if (jobs := self._controller.ask(partial(self._jobs_of, uids))) is None:
             return
-        listings = {user: _Listing(now, defaultdict(list)) for user in users}
+        listings = {uid: _Listing(now, defaultdict(list)) for uid in uids}
         for job in jobs:
-            if job.user in listings and job.obstacle is not Obstacle.NOT_LEADER:
+            uid = int(job.details["uid"])
+            if uid in listings and job.obstacle is not Obstacle.NOT_LEADER:
                 for path in filter(None, {job.stdout, job.stderr}):
-                    listings[job.user].by_name[_name(path)].append((path, job))
+                    listings[uid].by_name[_name(path)].append((path, job))
         self._listings |= listings
 
-    def _jobs_of(self, users: Collection[str]) -> list[LiveJob]:
-        jobs = queue.of_users(self._commands, users)
+    def _jobs_of(self, uids: Collection[int]) -> list[LiveJob]:
+        jobs = queue.of_users(self._commands, uids)
         if not self._knows_cluster:
             self.cluster, self._knows_cluster = self._commands.cluster_name(), True
         return jobs
 
-    def forget_all_but(self, users: Iterable[str], asked_since: float) -> None:
-        kept = set(users)
+    def forget_all_but(self, uids: Iterable[int], asked_since: float) -> None:
+        kept = set(uids)
         self._listings = {
-            user: listing
-            for user, listing in self._listings.items()
-            if user in kept or listing.asked_at > asked_since
+            uid: listing
+            for uid, listing in self._listings.items()
+            if uid in kept or listing.asked_at > asked_since
         }
 
-    def of(self, user: str | None, paths: Collection[str]) -> list[LiveJob] | None:
+    def of(self, uid: int, paths: Collection[str]) -> list[LiveJob] | None:
         """The user's jobs that have begun to write the file at these paths; None if not asked."""
-        if user is None or user not in self._listings:
+        if uid not in self._listings:
             return None
         return [
             job
             for name in set(map(_name, paths))
-            for path, job in self._listings[user].by_name.get(name, ())
+            for path, job in self._listings[uid].by_name.get(name, ())
             if _is_the_file(path, job.job_id, paths) and (job.started_at or job.restarts)
         ]
 

@@ -36,7 +36,6 @@ class Site(NamedTuple):
 @dataclass
 class OutputFile:
     path: str
-    user: str | None
     track: Track
     opened_at: float = field(default_factory=time.monotonic)
     real_path: str | None = None
@@ -48,6 +47,10 @@ class OutputFile:
     _over: list[Stretch] = field(default_factory=list)
     _reported: set[tuple[str, datetime | None]] = field(default_factory=set)
     _has_writer: bool = False
+
+    @property
+    def uid(self) -> int:
+        return self.track.uid
 
     @property
     def paths(self) -> set[str]:
@@ -100,12 +103,16 @@ class OutputFile:
     def _of_stretches(
         self, jobs: Sequence[LiveJob], live: LiveJob | None, site: Site
     ) -> Iterator[Ending]:
-        ended = {_attempt(job) for job in jobs if job.phase in (Phase.ENDED, Phase.COMPLETING)}
+        """An attempt that Slurm lists ends when Slurm says so, whoever overwrites its file."""
+        phases = {_attempt(job): job.phase for job in jobs}
         over, self._over = self._over, []
         for stretch in over:
             if live and not stretch.job_id and (live.restarts or stretch.cycle is not None):
                 stretch = replace(stretch, job_id=live.job_id)
-            if (stretch.job_id, stretch.submitted_at) not in ended:
+            if stretch.job_id and (phase := phases.get((stretch.job_id, stretch.submitted_at))):
+                if phase is Phase.RUNNING:
+                    self.track.resume(stretch)
+            elif stretch.job_id or not _written_by_one_of(jobs, stretch):
                 yield self._ending(stretch, stretch.state or State.REQUEUED, site)
 
     def _of_queue(self, jobs: Sequence[LiveJob], site: Site) -> Iterator[Ending]:
@@ -161,6 +168,13 @@ class OutputFile:
 
     def _ending(self, stretch: Stretch, state: State, site: Site) -> Ending:
         return ending_in_output(self.path, self.track.uid, stretch, state, site.cluster, site.zone)
+
+
+def _written_by_one_of(jobs: Sequence[LiveJob], stretch: Stretch) -> bool:
+    """Whether bytes of an unknown job may be put down to these, which Slurm will report."""
+    if stretch.dated:
+        return any(job.phase in (Phase.ENDED, Phase.COMPLETING) for job in jobs)
+    return bool(jobs)
 
 
 def _attempt(job: LiveJob) -> tuple[str, datetime | None]:

@@ -12,7 +12,7 @@ import msgspec
 import structlog
 
 from finishd.config.settings import Config
-from finishd.files.names import path_text, user_of
+from finishd.files.names import path_text
 from finishd.files.pool import Pool, Task, Unanswered
 from finishd.follow.opened import recently, signature
 from finishd.follow.pattern import Pattern
@@ -116,8 +116,8 @@ class OutputSource(Stage):
         for pattern in (sweep.pattern for sweep in self._sweeps):
             self._troubles.problems.note(pattern.text, pattern.problem, pattern.text)
         self._waiting |= dict.fromkeys([*changed, *self._watcher.take(), *self._troubles.rested()])
-        users = (file.user for file in self._open.values() if file.user)
-        self._writers.forget_all_but(users, time.monotonic() - POLL_S)
+        owners = (file.uid for file in self._open.values())
+        self._writers.forget_all_but(owners, time.monotonic() - POLL_S)
         self._sweep_at = time.monotonic() + interval_s
 
     def _start_reads(self) -> None:
@@ -143,9 +143,9 @@ class OutputSource(Stage):
             status = None
         if file is None:
             track = _TRACK.decode(self._notes.get(path_text(path)) or b"{}")
-            file = self._open[path] = OutputFile(path, user_of(track.uid), track)
-        if status and status.st_uid != file.track.uid:
-            file.track.uid, file.user = status.st_uid, user_of(status.st_uid)
+            file = self._open[path] = OutputFile(path, track)
+        if status:
+            file.track.uid = status.st_uid
         if status and not has_sound_time(status):
             self._troubles.note_time(path, status.st_uid)
         if self._troubles.resting(path):
@@ -192,9 +192,9 @@ class OutputSource(Stage):
         now, writers = time.monotonic(), self._writers
         writers.ask(
             {
-                file.user
+                file.uid
                 for file in files
-                if file.user and writers.asked_at(file.user) < file.answer_needed_since(now)
+                if writers.asked_at(file.uid) < file.answer_needed_since(now)
             }
         )
         site = self._site()
@@ -203,7 +203,7 @@ class OutputSource(Stage):
         for file in files:
             before = msgspec.structs.replace(file.track)
             whole = read.get(file.path, file.path not in self._waiting)
-            endings = file.endings(writers.of(file.user, file.paths), site, whole=whole)
+            endings = file.endings(writers.of(file.uid, file.paths), site, whole=whole)
             seen += [(ending, file.paths) for ending in endings]
             if file.path in read or file.track != before:
                 changed.append(file)

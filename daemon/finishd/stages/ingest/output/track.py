@@ -80,6 +80,11 @@ class Track(msgspec.Struct, kw_only=True, omit_defaults=True):
         self.forget_end()
         return stretch
 
+    def resume(self, stretch: Stretch) -> None:
+        """The stretch's attempt goes on after all."""
+        self.job_id, self.submitted_at = stretch.job_id, stretch.submitted_at
+        self.reported_submit, self.last_ended_at = None, 0
+
     def forget_end(self) -> None:
         self.seen_end, self.cancelled_at, self.runs_again = None, None, False
 
