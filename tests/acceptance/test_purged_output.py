@@ -1,6 +1,7 @@
 """What following jobs' output asks of Slurm, while it knows the jobs and after it has purged them."""
 
 import os
+import pwd
 import shlex
 
 import pytest
@@ -28,16 +29,17 @@ def test_one_query_finds_all_jobs_of_the_owners(own_slurm, tmp_path, monkeypatch
     squeue.write_text(f'#!/bin/sh\necho >>{calls}\nexec {own_slurm.which("squeue")} "$@"\n')
     squeue.chmod(0o755)
     users = labs.USER, labs.OTHER_USER
+    uids = [pwd.getpwnam(user).pw_uid for user in users]
     jobs = [submit(own_slurm, GATE, "-o", "train.out", user=user) for user in users]
     try:
         for job in jobs:
             job.wait_for_runs(1)
         writers = Writers(Config(slurm=SlurmConfig(bin_dir=str(tmp_path))))
-        writers.ask(users)
+        writers.ask(uids)
     finally:
         cancel(own_slurm, jobs)
-    for user, job in zip(users, jobs, strict=True):
-        [live] = writers.of(user, {str(job.folder / "train.out")})
+    for uid, job in zip(uids, jobs, strict=True):
+        [live] = writers.of(uid, {str(job.folder / "train.out")})
         assert live.job_id == job.id
     assert calls.read_text() == "\n"
 
