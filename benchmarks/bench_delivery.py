@@ -78,7 +78,8 @@ def deliver(scratch: Path, broker: Broker, env: dict[str, str]) -> Usage:
     usage = run_timed(command, settings(scratch, broker, exchange) | env)
     wait_until(lambda: broker.depth(f"{exchange}.finished") == RECORDS)
     with broker.channel() as channel:
-        channel.queue_delete(f"{exchange}.finished")
+        for queue in ("finished", "verdicts", "decisions"):  # Or they slow the next round.
+            channel.queue_delete(f"{exchange}.{queue}")
     return usage
 
 

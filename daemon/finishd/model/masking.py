@@ -77,7 +77,10 @@ def masked(value: Value) -> Value:
 def _changes(fields: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     changes = {}
     for name, old in fields:
-        if (kind := type(old)) in _NO_TEXT or (kind is str and mask_secrets(old) == old):
+        if (kind := type(old)) in _NO_TEXT:
+            continue
+        # Every ending passes here, and most of its texts have been seen before.
+        if kind is str and len(old) <= _LONGEST_REMEMBERED and _mask_remembered(old) == old:
             continue
         if not (kind in _TEXTS and _is_kept(name, old)) and (new := masked(old)) is not old:
             changes[name] = new

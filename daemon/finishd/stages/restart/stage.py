@@ -104,15 +104,17 @@ class RestartStage(Stage):
             return left
         now = datetime.now(UTC)
         for start in range(0, len(batch), _A_TRANSACTION):
+            declined = []
             with self._store.transaction():
                 for item in batch[start : start + _A_TRANSACTION]:
                     message = decode(item.body)
                     assert isinstance(message, VerdictMessage)
                     case = Case(item, message.data)
                     if refusal := self._decider.screen(case.verdict, now):
-                        self._decline(case, refusal)
+                        declined.append(_declined(case, refusal))
                     else:
                         left[case.verdict.scheduler].append(case)
+                self._finish(declined)
         return left
 
     def _ask(self, scheduler: Scheduler, cases: list[Case]) -> None:
@@ -136,9 +138,7 @@ class RestartStage(Stage):
                 work.put_off(self._store, Queue.RESTART, later, time.time() + RETRY_S)
                 return
             refusal = Decline(Code.SCHEDULER_UNAVAILABLE, f"Cannot ask the scheduler: {error}.")
-            with self._store.transaction():
-                for case in waiting:
-                    self._decline(case, refusal)
+            self._finish([_declined(case, refusal) for case in waiting])
         else:
             if job_ids and not plans.count(self._store, Step.ACTING):
                 self._schedulers.answered(scheduler)
@@ -191,7 +191,7 @@ class RestartStage(Stage):
             )
             with self._store.transaction():
                 self._decider.grant(verdict, live, now)
-                self._finish(case, decision)
+                self._finish([(case, decision)])
         else:
             wait_until = None if control.forgets_soon else changes.not_before
             plan = Plan(
@@ -212,9 +212,14 @@ class RestartStage(Stage):
                 self._actor.start(plan)
 
     def _decline(self, case: Case, refusal: Decline) -> None:
-        self._finish(case, make_decision(case.verdict, DecisionKind.DECLINED, *refusal))
+        self._finish([_declined(case, refusal)])
 
-    def _finish(self, case: Case, decision: Decision) -> None:
+    def _finish(self, decided: list[tuple[Case, Decision]]) -> None:
+        now = datetime.now(UTC)
         with self._store.transaction():
-            messages.add(self._store, [decision_message(decision, datetime.now(UTC))])
-            work.finish(self._store, Queue.RESTART, [case.work])
+            messages.add(self._store, [decision_message(decision, now) for _, decision in decided])
+            work.finish(self._store, Queue.RESTART, [case.work for case, _ in decided])
+
+
+def _declined(case: Case, refusal: Decline) -> tuple[Case, Decision]:
+    return case, make_decision(case.verdict, DecisionKind.DECLINED, *refusal)
