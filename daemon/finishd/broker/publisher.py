@@ -184,13 +184,13 @@ class Publisher(Link, Generic[Token]):
         # No answer is awaited: the broker drops all that follows a bind which fails.
         for queue, key in self._topology.bindings({message.kind for message in batch}):
             channel.queue_bind(queue, self._topology.exchange, key)
+        properties = pika.BasicProperties(delivery_mode=2)  # pika encodes them at once.
         for message in batch:
             legacy = message.routing_key == LEGACY_QUEUE
-            properties = pika.BasicProperties(
-                content_type="application/json" if legacy else "application/cloudevents+json",
-                delivery_mode=2,
-                message_id=message.message_id,
+            properties.content_type = (
+                "application/json" if legacy else "application/cloudevents+json"
             )
+            properties.message_id = message.message_id
             channel.basic_publish(
                 "" if legacy else self._topology.exchange,
                 message.routing_key,

@@ -11,7 +11,7 @@ from finishd.follow.ledger import Ledger, Sink
 from finishd.follow.mark import SAMPLE_BYTES, Mark, continues, fits, mark_at, mark_of, tail_start
 from finishd.follow.opened import OpenLog, signature
 
-CHUNK_BYTES = 2**19
+CHUNK_BYTES = 2**20
 
 _BLANK = "the file reads as NULs here; the records are lost unless their bytes still appear"
 

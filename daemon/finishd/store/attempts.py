@@ -11,6 +11,7 @@ from finishd.store.bulk import in_groups, insert_rows, marks
 from finishd.store.database import Store
 from finishd.store.query import Query
 
+_INTO = "INSERT OR FAIL INTO attempts"
 _COLUMNS = "seq, scheduler, user, state, ended_at"
 # The verdict has the owner even if the scheduler's record named none.
 _OR_ADD = (
@@ -43,8 +44,8 @@ def note(store: Store, new: Mapping[int, Message]) -> None:
     for seq, failure in _with_first_seq(store, failures):
         rows.append((*_row(seq, failure.ending), 1, failure.cause))
         suspects += [(seq, node) for node in failure.suspects]
-    insert_rows(store.db, f"INSERT INTO attempts ({_COLUMNS})", completions)
-    insert_rows(store.db, f"INSERT INTO attempts ({_COLUMNS}, failed, cause)", rows, _OR_ADD)
+    insert_rows(store.db, f"{_INTO} ({_COLUMNS})", completions)
+    insert_rows(store.db, f"{_INTO} ({_COLUMNS}, failed, cause)", rows, _OR_ADD)
     insert_rows(store.db, "INSERT OR IGNORE INTO suspects", suspects)
     if decisions:
         store.db.executemany(_DECIDE, decisions)

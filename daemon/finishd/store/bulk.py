@@ -30,7 +30,10 @@ def marks(count: int) -> str:
 def insert_rows(
     db: sqlite3.Connection, insert: str, rows: Sequence[Sequence[object]], then: str = ""
 ) -> int:
-    """Complete an INSERT with these rows of at most seven values. Returns how many it added."""
+    """Complete an INSERT with these rows of at most seven values. Returns how many it added.
+
+    Say OR FAIL or OR IGNORE. Else SQLite saves every page it changes, to undo the one statement.
+    """
     return sum(
         db.execute(
             f"{insert} VALUES {','.join([marks(len(some[0]))] * len(some))} {then}",

@@ -21,7 +21,7 @@ LEGACY = "legacy"
 """The kind of a `Finish` message, which is published but is no `Message`."""
 
 _INSERT = "INSERT OR IGNORE INTO messages (id, kind, job_id, routing_key, stored_at, body)"
-_QUEUE = "INSERT INTO work (stage, due_at, seq)"
+_QUEUE = "INSERT OR FAIL INTO work (stage, due_at, seq)"
 
 
 def add(store: Store, messages: Iterable[Message]) -> list[Message]:
