@@ -21,7 +21,7 @@ from tests.support.records import lsf_record
 from tests.support.release import unpack_release
 
 RECORDS = 50_000
-LEGACY_RECORDS = 500
+LEGACY_RECORDS = 300
 ROUNDS = 5
 STEADY_RATE = 100
 STEADY_EVENTS = 1500
@@ -44,8 +44,10 @@ def throughput(scratch: Path, broker: Broker, failing_every: int | None) -> Iter
     release = unpack_release(scratch / "release")
     ours, released, legacy, peak_mb = [], [], [], 0.0
     for _ in range(ROUNDS):
+        # The broker clears a deleted queue away slowly, so both follow the same other work.
         legacy.append(legacy_rate(scratch / "legacy.acct", broker))
         released.append(RECORDS / deliver(scratch, broker, release).wall_s)
+        legacy.append(legacy_rate(scratch / "legacy.acct", broker))
         usage = deliver(scratch, broker, {})
         ours.append(RECORDS / usage.wall_s)
         peak_mb = max(peak_mb, usage.peak_mb)
