@@ -1,5 +1,5 @@
 import pytest
-from structlog.testing import capture_logs
+from structlog.testing import CapturingLogger
 
 from finishd.errors import SchedulerUnavailableError
 from finishd.schedulers import gateway
@@ -38,15 +38,15 @@ def test_a_dead_service_is_left_alone_for_longer_each_time_and_up_to_a_minute(cl
     assert (slurm.ask(lambda: "up"), slurm.problem) == ("up", None)
 
 
-def test_an_outage_is_logged_when_it_begins_and_when_it_ends(clock):
+def test_an_outage_is_logged_when_it_begins_and_when_it_ends(clock, monkeypatch):
+    monkeypatch.setattr(gateway, "log", CapturingLogger())
     sacct = Gateway("sacct", "none")
-    with capture_logs() as lines:
-        sacct.answered()
-        sacct.failed(DOWN)
-        sacct.failed(DOWN)
-        assert sacct.problem == "no answer"
-        sacct.answered()
-    assert [line["event"] for line in lines] == ["sacct_unavailable", "sacct_available"]
+    sacct.answered()
+    sacct.failed(DOWN)
+    sacct.failed(DOWN)
+    assert sacct.problem == "no answer"
+    sacct.answered()
+    assert [call.args[0] for call in gateway.log.calls] == ["sacct_unavailable", "sacct_available"]
 
 
 def test_a_failure_long_after_the_last_try_begins_a_new_outage(clock):
