@@ -29,7 +29,7 @@ if name == "lsid":
     print("IBM Spectrum LSF Standard 10.1.0.14\n\nMy cluster name is alpha\nMy master name is head")
 elif name == "bjobs":
     fields, records = args[args.index("-o") + 1].upper().split(), []
-    for job_id in args[args.index("-o") + 2 :]:
+    for job_id in jobs if "all" in args else args[args.index("-o") + 2 :]:
         found = [{field: jobs[each].get(field, "") for field in fields} for each in matching(job_id)]
         records += found or [{"JOBID": job_id, "ERROR": f"Job <{job_id}> is not found"}]
     print(json.dumps({"COMMAND": "bjobs", "JOBS": len(records), "RECORDS": records}, indent=2))

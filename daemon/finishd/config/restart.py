@@ -67,6 +67,8 @@ class RestartConfig(Section, frozen=True, kw_only=True):
     """How much more memory each such restart gets."""
     continue_after_time_limit: bool = False
     """Restart a job that ran out of time, if it saved a newer checkpoint."""
+    after_failed_step: bool = False
+    """Restart a Slurm job whose step died of a cluster fault while its script exited with 0."""
 
     scheduler_wait_s: Seconds = 30
     """How long to keep asking a scheduler that does not answer."""

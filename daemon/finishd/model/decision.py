@@ -25,6 +25,8 @@ class Changes(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     memory_bytes: int | None = None
     """On each node."""
     not_before: datetime | None = None
+    revived_jobs: tuple[str, ...] = ()
+    """Those that needed the job to succeed, and now wait for its rerun."""
 
 
 class Decision(Attempt, frozen=True, kw_only=True):

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 
@@ -30,6 +31,16 @@ class Obstacle(StrEnum):
     NOT_LEADER = "not_leader"
 
 
+class Successor(NamedTuple):
+    """A job that was to run only after another had ended."""
+
+    job_id: str
+    certain: bool = True
+    """False if the scheduler can no longer show what the job was waiting for."""
+    awaited: bool = False
+    """Whether the scheduler should know more in a few seconds."""
+
+
 class LiveJob(msgspec.Struct, frozen=True, kw_only=True):
     """A job as its scheduler knows it. `stdout` and `stderr` are absolute and expanded."""
 
@@ -39,6 +50,8 @@ class LiveJob(msgspec.Struct, frozen=True, kw_only=True):
     phase: Phase
     state: State | None = None
     """How the attempt ended; None while it has not."""
+    step_failed: bool | None = None
+    """Whether a step of this attempt or an earlier one failed, if the scheduler knows of steps."""
     submitted_at: datetime | None = None
     first_submitted_at: datetime | None = None
     """Where known. An ending before this time was of another job with the same id."""

@@ -49,6 +49,8 @@ class Code(StrEnum):
     BREAKER_OPEN = "breaker_open"
     ARRAY_CAP = "array_cap"
     USER_CAP = "user_cap"
+    # From the jobs that depend on it.
+    HAS_SUCCESSOR = "has_successor"
     # From the attempt to act.
     REFUSED = "refused"
     UNCONFIRMED = "unconfirmed"

@@ -5,7 +5,7 @@ from finishd.model.ending import State
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.model.verdict import Cause, DecidedBy, JobVerdict
 from finishd.policy.answers import Code, Decline
-from finishd.policy.screen import CANCELLED, COMPLETED
+from finishd.policy.screen import CANCELLED, COMPLETED, counts_as_failed
 
 PURGED = Decline(
     Code.PURGED, "The scheduler no longer knows the job: it was purged before finishd could act."
@@ -39,13 +39,16 @@ def confirm(
         return Decline(Code.SUPERSEDED, f"The job has moved on to an attempt that is {live.phase}.")
     if live.phase not in (Phase.ENDED, Phase.HELD):
         return Decline(Code.STILL_RUNNING, f"The scheduler says that the job is {live.phase}.")
-    return _refuse_state(verdict, live) or _refuse_consent(live, policy) or _obstacle(verdict, live)
+    refusal = _refuse_state(verdict, live, policy)
+    return refusal or _refuse_consent(live, policy) or _obstacle(verdict, live)
 
 
-def _refuse_state(verdict: JobVerdict, live: LiveJob) -> Decline | None:
+def _refuse_state(verdict: JobVerdict, live: LiveJob, policy: RestartConfig) -> Decline | None:
     if live.state is State.CANCELLED:
         return CANCELLED
-    if live.state is State.COMPLETED:
+    # A record can be forged, so the scheduler must not deny that a step failed.
+    all_went_well = live.step_failed is False
+    if live.state is State.COMPLETED and (all_went_well or not counts_as_failed(verdict, policy)):
         return COMPLETED
     ending = verdict.ending
     if live.phase is Phase.HELD and ending.state is not State.HELD:

@@ -21,8 +21,9 @@ def screen(verdict: JobVerdict, policy: RestartConfig, now: datetime) -> Decline
         return Decline(Code.CANCELLED, "A step was cancelled, and a person may have done that.")
     if ending.state in (State.REQUEUED, State.EVICTED) or cause is Cause.REQUEUED:
         return Decline(Code.SCHEDULER_RESTARTS, "The scheduler has put the job back by itself.")
-    # Its dependents have been let go, and a failed step may be one of an earlier attempt.
-    if cause is Cause.COMPLETED or ending.state is State.COMPLETED:
+    if cause is Cause.COMPLETED:
+        return COMPLETED
+    if ending.state is State.COMPLETED and not counts_as_failed(verdict, policy):
         return COMPLETED
     if refusal := _refuse_cause(verdict, policy):
         return refusal
@@ -31,6 +32,14 @@ def screen(verdict: JobVerdict, policy: RestartConfig, now: datetime) -> Decline
             Code.LLM_NOT_TRUSTED, f"Only a model says {cause}, and restart.trust_llm is off."
         )
     return refuse_age((now - ending.ended_at).total_seconds(), policy)
+
+
+def counts_as_failed(verdict: JobVerdict, policy: RestartConfig) -> bool:
+    """Whether a job that the scheduler calls completed may be restarted all the same."""
+    ending = verdict.ending
+    # Only the scheduler's word on the step will do: a job's output may quote any error.
+    step_failed = bool(ending.details.get("step_failed")) and not ending.from_output
+    return policy.after_failed_step and step_failed and verdict.cause.action is Action.RESTART
 
 
 def refuse_nonsense(verdict: JobVerdict) -> Decline | None:

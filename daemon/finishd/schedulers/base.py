@@ -17,7 +17,7 @@ from finishd.config.schedulers import SchedulerConfig
 from finishd.errors import FinishdError
 from finishd.model.decision import Changes
 from finishd.model.ending import Ending
-from finishd.model.live import LiveJob, Phase
+from finishd.model.live import LiveJob, Phase, Successor
 from finishd.schedulers.jobs import recorded_job
 from finishd_parsers.records import Malformed
 
@@ -25,6 +25,9 @@ if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.model.fact import Fact
     from finishd.schedulers.checkup import Checkup
+
+LISTING_LIFE_S = 2
+"""How long a listing of all jobs serves, so that the tasks of an array do not cost one each."""
 
 
 class Plugin(ABC):
@@ -150,6 +153,14 @@ class Fitted(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
+class Children(NamedTuple):
+    """The jobs that needed a failed job to succeed. `remedy` is a sentence on the stranded."""
+
+    revived: tuple[str, ...] = ()
+    stranded: tuple[str, ...] = ()
+    remedy: str = ""
+
+
 class Control(ABC):
     """Asks a scheduler about jobs, and has it run one again.
 
@@ -211,6 +222,18 @@ class Control(ABC):
         """After `restart`: make the changes that had to wait for it. Safe to repeat."""
         return Fitted(changes)
 
-    def side_effects(self, live: LiveJob) -> list[str]:
-        """A warning for each harm from the failure that a restart does not undo. Never raises."""
+    def successors(self, live: LiveJob) -> list[Successor]:
+        """The jobs that the attempt's end has let go, or is about to, in a few commands."""
         return []
+
+    def take_back(self, live: LiveJob) -> list[Successor]:
+        """After `restart`: cancel the rerun if a successor got away meanwhile. Safe to repeat."""
+        return []
+
+    def children(self, live: LiveJob) -> Children:
+        """What `revive` would do. Changes nothing."""
+        return Children()
+
+    def revive(self, live: LiveJob) -> Children:
+        """After `restart`: have those that need the job to succeed wait for it. Safe to repeat."""
+        return Children()

@@ -72,16 +72,17 @@ class Site:
     """A config and a state folder. Slurm's commands are wrappers that note each call.
 
     `before` and `after` are shell lines that run round each, with the command line in `$call`.
+    `more` names further commands that finishd is to find.
     """
 
-    def __init__(self, folder, slurm, *, before="", after="", **restart):
+    def __init__(self, folder, slurm, *, before="", after="", more=(), **restart):
         self.folder, self.env, self.state = folder, slurm.env, folder / "state"
         self.log = folder / "jobcomp.log"
         self.config = folder / "finishd.toml"
         (folder / "bin").mkdir(parents=True)
         self.log.touch()
         (folder / "calls").touch()
-        for name in ("squeue", "scontrol", "sinfo"):
+        for name in ("squeue", "scontrol", "sinfo", *more):
             (folder / "bin" / name).write_text(
                 f'#!/bin/sh\ncd {folder}\ncall="{name} $*"\n{before}\n'
                 f'echo "$(date +%s.%N) $call" >>calls\n'

@@ -318,18 +318,3 @@ def test_dry_run_is_the_default_and_touches_nothing(run, slurm, tmp_path):
     assert decision["decision"] == "would_restart"
     assert decision["changes"] == {"excluded_nodes": job.runs()}
     assert job.show("%T %x") == "FAILED"
-
-
-def test_stranded_dependents_are_named(run, slurm, tmp_path):
-    parent = submit(slurm, f"{GATE}; {once()}", CONSENT)
-    child = submit(slurm, "true", f"--dependency=afterok:{parent.id}")
-    try:
-        parent.let_go()
-        labs.wait_until(lambda: child.show("%r") == "DependencyNeverSatisfied")
-        site = Site(tmp_path, slurm)
-        site.append(parent.records())
-        site.command("run", "--once")
-        (warning,) = site.story(parent.id)[0]["decision"]["warnings"]
-        assert f"stranded even if it now does: {child.id}." in warning
-    finally:
-        cancel(slurm, [parent, child])

@@ -55,6 +55,7 @@ def test_the_second_record_of_a_requeue_has_the_id_of_the_first():
         ({"state": "PREEMPTED"}, "0:15", False),
         ({"state": "PREEMPTED"}, "3:0", True),
         ({"exit_code": 1, "derived": "1:0"}, "1:0", False),
+        ({"derived": "1:0"}, "1:0", False),
     ],
 )
 def test_a_failed_step_counts_unless_an_earlier_attempt_left_its_status(

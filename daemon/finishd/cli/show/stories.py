@@ -101,6 +101,9 @@ def describe_changes(decision: Decision, zone: tzinfo) -> str:
         said.append(f"{memory_bytes // 2**20:,} MiB of memory a node")
     if not_before := changes.get("not_before"):
         said.append(f"not before {datetime.fromisoformat(not_before).astimezone(zone):%H:%M:%S}")
+    if revived := changes.get("revived_jobs"):
+        more = f" and {len(revived) - 5} more" if len(revived) > 5 else ""
+        said.append(f"revive {', '.join(revived[:5])}{more}")
     return "; ".join(said)
 
 

@@ -15,8 +15,8 @@ from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, State
-from finishd.model.live import LiveJob, Obstacle, Phase
-from finishd.schedulers.base import Control, RefusedError
+from finishd.model.live import LiveJob, Obstacle, Phase, Successor
+from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, RefusedError
 from finishd.schedulers.commands import Commands, chunks
 from finishd.schedulers.jobs import (
     consent_in,
@@ -24,6 +24,7 @@ from finishd.schedulers.jobs import (
     recorded_job,
     same_owner,
 )
+from finishd.schedulers.lsf.dependencies import Listed, Listing
 from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_second, parse_bjobs_time
 from finishd_parsers.text import decode
 
@@ -33,6 +34,7 @@ _FIELDS = (
     "jobid jobindex user stat queue proj_name job_description"
     " submit_time start_time finish_time exit_reason exit_code"
 )
+_LISTED_FIELDS = "jobid jobindex user job_name stat dependency start_time exit_reason"
 # The form of a time that has the year has the seconds too.
 _WITH_SECONDS = {"LSB_DISPLAY_YEAR": "Y"}
 _PHASES = {"DONE": Phase.ENDED, "EXIT": Phase.ENDED, "PEND": Phase.PENDING, "PSUSP": Phase.HELD}
@@ -54,6 +56,7 @@ class LsfControl(Control):
         self._commands = Commands(config.of(Scheduler.LSF))
         self._zone = config.zone
         self._cluster: str | None = None
+        self._listing: Listing | None = None
 
     def available(self) -> bool:
         return self._commands.exist("bjobs")
@@ -183,6 +186,44 @@ class LsfControl(Control):
         if done.status != 0:
             refused = _REFUSALS.search(done.complaint)
             raise (RefusedError if refused else SchedulerUnavailableError)(done.complaint)
+
+    def successors(self, live: LiveJob) -> list[Successor]:
+        listing = self._listing
+        if not (listing and listing.age_s < LISTING_LIFE_S and listing.shows_end_of(live)):
+            listing = self._list_jobs()
+        return listing.successors(live)
+
+    def children(self, live: LiveJob) -> Children:
+        """LSF keeps testing a pending job's `done()`, so only those that it killed are lost."""
+        orphans = (self._listing or self._list_jobs()).orphans(live)
+        return Children(stranded=orphans, remedy="LSF has killed them; give brequeue -e for each.")
+
+    def revive(self, live: LiveJob) -> Children:
+        return self.children(live)
+
+    def _list_jobs(self) -> Listing:
+        done = self._commands.run(
+            "bjobs", "-a", "-u", "all", "-json", "-o", _LISTED_FIELDS, env=_WITH_SECONDS
+        )
+        try:
+            records = parse_bjobs(done.stdout)
+            self._listing = Listing(self._listed(defaultdict(str, each)) for each in records)
+        except ValueError:
+            raise SchedulerUnavailableError(done.complaint) from None
+        return self._listing
+
+    def _listed(self, record: dict[str, str]) -> Listed:
+        return Listed(
+            job_id=_id_of(record),
+            number=int(record["jobid"]),
+            element=int(record["jobindex"] or 0),
+            user=record["user"],
+            name=record["job_name"],
+            stat=record["stat"],
+            dependency=record["dependency"],
+            started_at=parse_bjobs_time(record["start_time"], self._zone, datetime.now(UTC)),
+            orphaned=record["exit_reason"].startswith("TERM_ORPHAN_SYSTEM"),
+        )
 
 
 def cluster_name(commands: Commands) -> str:

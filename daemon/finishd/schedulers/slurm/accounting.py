@@ -113,7 +113,7 @@ def rows_of(commands: SlurmCommands, *filters: str) -> list[Row]:
     fields += ["FailedNode"] if release >= FAILED_NODE_FROM else []
     fields += ["StdOut", "StdErr"] if release >= FILES_FROM else []
     expands = Dialect(release).slurm_expands
-    table = _sacct(commands, fields, *filters, *(["--expand-patterns"] if expands else []))
+    table = sacct(commands, fields, *filters, *(["--expand-patterns"] if expands else []))
     rows = [Row(**cells, exit_code_cut=release < _WHOLE_EXIT_CODES_FROM) for cells in table]
     if release < FILES_FROM:
         return rows
@@ -126,7 +126,7 @@ def rows_of(commands: SlurmCommands, *filters: str) -> list[Row]:
     return [_with_leaders_files(row, leaders) for row in rows]
 
 
-def _sacct(commands: SlurmCommands, fields: Sequence[str], *filters: str) -> list[dict[str, str]]:
+def sacct(commands: SlurmCommands, fields: Sequence[str], *filters: str) -> list[dict[str, str]]:
     # sacct escapes nothing. No name can hold a delimiter that nobody knew before.
     delimiter = f"|{secrets.token_hex(6)}|"
     done = commands.run(

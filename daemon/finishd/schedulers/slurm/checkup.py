@@ -20,7 +20,9 @@ from finishd.schedulers.checkup import (
     settings_in,
 )
 from finishd.schedulers.commands import Commands
+from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.settings import slurm_section
+from finishd.schedulers.slurm.submissions import CONTROLLER_SHOWS_LINE_FROM
 from finishd_parsers.text import decode
 
 _LEAST_MIN_JOB_AGE_S = 300
@@ -66,6 +68,8 @@ def _check(commands: Commands, config: Config) -> Iterator[Finding]:
         else:
             yield error("slurm", done.complaint, "check slurmdbd, or follow a jobcomp file")
     yield from _check_ages(settings, config)
+    if config.restart.mode is not Mode.OFF:
+        yield from _check_chains(config, settings)
     hidden = "jobs" in settings.get("privatedata", "").lower()
     if (hidden or enforces(config)) and not _is_operator(commands, settings):
         verb = "see" if hidden else "restart"
@@ -96,6 +100,25 @@ def _check_ages(settings: dict[str, str], config: Config) -> Iterator[Finding]:
     if delay and int(delay[2]) < _LEAST_REQUEUE_DELAY_S:
         summary = f"with {delay[0]}, a job may run again before finishd has changed it"
         yield warning("slurm", summary, f"set {delay[1]}={_LEAST_REQUEUE_DELAY_S} or more")
+
+
+def _check_chains(config: Config, settings: dict[str, str]) -> Iterator[Finding]:
+    commands = SlurmCommands(slurm_section(config))
+    if _has_database(settings) and commands.exist("sacct"):
+        yield ok("slurm", "slurmdbd shows what a job was waiting for")
+    else:
+        hidden = "why a job was waiting"
+        if commands.release("scontrol") < CONTROLLER_SHOWS_LINE_FROM:
+            hidden = "a dependency that has been met"
+        summary = (
+            f"without sacct, Slurm cannot show {hidden}, so a job that only seems to have a "
+            "successor is not restarted"
+        )
+        remedy = "put sacct beside squeue" if _has_database(settings) else "run slurmdbd"
+        yield warning("slurm", summary, remedy)
+    if "kill_invalid_depend" in settings.get("dependencyparameters", ""):
+        summary = "Slurm cancels the afterok children of a failed job before they can be revived"
+        yield warning("slurm", summary, "remove kill_invalid_depend from DependencyParameters")
 
 
 def _is_operator(commands: Commands, settings: dict[str, str]) -> bool:

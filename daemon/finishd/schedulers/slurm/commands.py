@@ -6,9 +6,17 @@ from cachetools import TTLCache, cachedmethod
 
 from finishd.config.schedulers import SchedulerConfig
 from finishd.errors import SchedulerUnavailableError
+from finishd.schedulers.base import RefusedError
 from finishd.schedulers.commands import Commands
 from finishd_parsers.text import decode
 
+# Anything else, a timeout above all, leaves open whether the command took effect.
+_REFUSALS = re.compile(
+    "Job is pending|Invalid job id|presently disabled|Only batch jobs|ermission denied"
+    "|Invalid user id|not heterogeneous job leader|no longer pending|already (finished|completing)"
+    "|Invalid node name|not available|can not be satisfied|Job violates|specification is invalid"
+    "|ependency problem|Circular job dependency"
+)
 _KEEP_S = 600
 """Slurm is upgraded, and nodes are added, while finishd runs."""
 
@@ -19,6 +27,13 @@ class SlurmCommands(Commands):
     def __init__(self, config: SchedulerConfig) -> None:
         super().__init__(config)
         self._answers: TTLCache[object, str] = TTLCache(maxsize=16, ttl=_KEEP_S)
+
+    def change(self, *args: str) -> None:
+        """Have scontrol change a job. May raise RefusedError."""
+        done = self.run("scontrol", *args)
+        if done.status != 0:
+            refused = _REFUSALS.search(done.complaint)
+            raise (RefusedError if refused else SchedulerUnavailableError)(done.complaint)
 
     def release(self, program: str) -> tuple[int, int]:
         """Such as (24, 11). A site's wrapper that does not say counts as the oldest."""

@@ -6,7 +6,6 @@ never a hold to release that might be a person's.
 """
 
 import math
-import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -14,11 +13,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
-from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending
-from finishd.model.live import LiveJob, Obstacle, Phase
-from finishd.schedulers.base import Control, Fitted, RefusedError
+from finishd.model.live import LiveJob, Obstacle, Phase, Successor
+from finishd.schedulers.base import Children, Control, Fitted, RefusedError
 from finishd.schedulers.gateway import Gateway
 from finishd.schedulers.jobs import (
     absolute,
@@ -27,6 +25,7 @@ from finishd.schedulers.jobs import (
     same_owner,
 )
 from finishd.schedulers.slurm import placement, queue
+from finishd.schedulers.slurm.chains import Chains
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.identity import slurm_attempt_id
 from finishd.schedulers.slurm.output_index import OutputIndex
@@ -36,12 +35,6 @@ from finishd.schedulers.slurm.settings import slurm_section
 from finishd_parsers.hostlist import compress_hostlist
 from finishd_parsers.units import parse_count, parse_size_bytes
 
-# Anything else, a timeout above all, leaves open whether the command took effect.
-_REFUSALS = re.compile(
-    "Job is pending|Invalid job id|presently disabled|Only batch jobs|ermission denied"
-    "|Invalid user id|not heterogeneous job leader|no longer pending|already (finished|completing)"
-    "|Invalid node name|not available|can not be satisfied|Job violates|specification is invalid"
-)
 # A job's processes can go on writing for KillWait after its end.
 _LAST_WORDS = timedelta(minutes=2)
 _MB = 2**20
@@ -53,6 +46,7 @@ class SlurmControl(Control):
     def __init__(self, config: Config) -> None:
         section = slurm_section(config)
         self._commands = SlurmCommands(section)
+        self._chains = Chains(self._commands)
         self._followed = OutputIndex(section.output)
         self._zone = config.zone
         self._cluster: str | None = None
@@ -162,7 +156,7 @@ class SlurmControl(Control):
         )
 
     def restart(self, live: LiveJob, changes: Changes) -> None:
-        self._scontrol("requeue", live.job_id)
+        self._commands.change("requeue", live.job_id)
 
     def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
         if changes == Changes():
@@ -178,7 +172,7 @@ class SlurmControl(Control):
         try:
             for part in live.components or (live,):
                 if settings := self._settings(part, changes):
-                    self._scontrol("update", f"JobId={part.job_id}", *settings)
+                    self._commands.change("update", f"JobId={part.job_id}", *settings)
         except RefusedError as error:
             return Fitted(Changes(), (f"The job runs again unchanged: {error}.",))
         return Fitted(changes)
@@ -200,29 +194,14 @@ class SlurmControl(Control):
             settings += [f"StartTime=now+{wait_s}"] if wait_s > 0 else []
         return settings
 
-    def side_effects(self, live: LiveJob) -> list[str]:
-        try:
-            stranded = self.stranded_dependents(live)
-        except SchedulerUnavailableError:
-            return []
-        if not stranded:
-            return []
-        names = ", ".join(stranded[:20]) + (" and more" if len(stranded) > 20 else "")
-        return [
-            f"Waiting for this job to succeed, and stranded even if it now does: {names}. "
-            "Renew each dependency with scontrol update JobId=ID Dependency=..."
-        ]
+    def successors(self, live: LiveJob) -> list[Successor]:
+        return self._chains.successors(live)
 
-    def stranded_dependents(self, live: LiveJob) -> tuple[str, ...]:
-        names = "|".join(map(re.escape, (live.job_id, f"{live.array_id}_*")))
-        failed = re.compile(rf"after(?:ok|corr):(?:{names})\(failed\)")
-        waiting = queue.squeue(
-            self._commands, ("JobArrayID", "Dependency"), "--states=PD", f"--user={live.user}"
-        )
-        return tuple(row["JobArrayID"] for row in waiting if failed.search(row["Dependency"]))
+    def take_back(self, live: LiveJob) -> list[Successor]:
+        return self._chains.take_back(live)
 
-    def _scontrol(self, *args: str) -> None:
-        done = self._commands.run("scontrol", *args)
-        if done.status != 0:
-            refused = _REFUSALS.search(done.complaint)
-            raise (RefusedError if refused else SchedulerUnavailableError)(done.complaint)
+    def children(self, live: LiveJob) -> Children:
+        return self._chains.children(live)
+
+    def revive(self, live: LiveJob) -> Children:
+        return self._chains.revive(live)

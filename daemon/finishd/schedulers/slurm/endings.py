@@ -142,7 +142,10 @@ def _step_failed(record: Completion, state: State, notes: Notes) -> bool:
         return False
     if derived in _CLEAN:
         return False
-    if (inherited := notes.get(key)) is None:
-        return True
-    del notes[key]
-    return derived.encode() not in inherited.split()
+    # Such a job may be restarted too. Its own note is marked, in case its record comes twice.
+    mark, inherited = f"@{record.submit_time[:32]}".encode(), (notes.get(key) or b"").split()
+    if derived.encode() in inherited and mark not in inherited:
+        del notes[key]
+        return False
+    notes[key] = b"%s %s" % (derived[:16].encode(), mark)
+    return True

@@ -32,7 +32,7 @@ _FIELDS = (
     *("NodeList", "ReqNodes", "Feature", "Reservation", "tres-alloc", "MinMemory", "mem-per-tres"),
     *("exit_code", "DerivedEC", "UserID", "QOS", "TimeLimit", *_GRES),
 )
-_ENDED = {
+ENDED = {
     "COMPLETED": State.COMPLETED,
     "FAILED": State.FAILED,
     "CANCELLED": State.CANCELLED,
@@ -45,7 +45,7 @@ _ENDED = {
     "PREEMPTED": State.PREEMPTED,
 }
 _PHASES = {
-    **dict.fromkeys(_ENDED, Phase.ENDED),
+    **dict.fromkeys(ENDED, Phase.ENDED),
     **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.COMPLETING),
     **dict.fromkeys(("PENDING", "REQUEUED", "REQUEUE_FED", "EXPEDITING"), Phase.PENDING),
     **dict.fromkeys(("REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"), Phase.HELD),
@@ -61,6 +61,7 @@ def squeue(commands: Commands, fields: Sequence[str], *filters: str) -> list[Row
     marker = secrets.token_hex(8)
     # In the environment, because every user can read a command line.
     env = {"SQUEUE_FORMAT2": squeue_format(fields, marker), "SLURM_TIME_FORMAT": "%s"}
+    env["SLURM_BITSTR_LEN"] = "0"  # Or a long list of tasks is cut.
     try:
         return list(parse_squeue(ask_squeue(commands, *filters, env=env), fields, marker))
     except ValueError as error:
@@ -232,7 +233,8 @@ def _live(row: Row) -> LiveJob:
         job_id=_task_id(row),
         user=row["UserName"],
         phase=phase,
-        state=_ENDED.get(row["State"]),
+        state=ENDED.get(row["State"]),
+        step_failed=_status(row["DerivedEC"]) != "0:0",
         submitted_at=submitted_at,
         first_submitted_at=submitted_at if restarts == 0 else None,
         # While a job waits or runs, squeue gives forecasts for these.

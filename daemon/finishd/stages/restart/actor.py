@@ -18,6 +18,7 @@ from finishd.model.live import LiveJob
 from finishd.model.message import decision_message
 from finishd.model.restarts import Load, Plan, Step
 from finishd.policy.answers import Code, Decline
+from finishd.policy.chains import may_clear_up, refuse_successors, warn_of_stranded
 from finishd.policy.confirm import confirm
 from finishd.policy.decide import refuse_brakes
 from finishd.policy.moved import Movement, movement
@@ -74,24 +75,38 @@ class Actor:
                     return
                 plan = self._save(replace(plan, accepted=True))
             changes, warnings = control.adjust(plan.live, plan.changes)
+            # The check and the command are two steps, and a successor can start between them.
+            if refusal := refuse_successors(control.take_back(plan.live)):
+                reason = f"{refusal.reason} The job had just been requeued, and was cancelled."
+                self._give_up(plan, DecisionKind.DECLINED, refusal.code, reason)
+                return
+            children = control.revive(plan.live)
         except SchedulerUnavailableError as error:
             if isinstance(error, _UnansweredError):
                 plan = replace(plan, commanded=True, unanswered=str(error))
             if self._schedulers.worth_retrying(scheduler, error) and plan.tries < _MAX_TRIES:
                 self._put_off(plan)
             elif plan.accepted:
-                self._succeed(plan, Changes(), [f"The job runs again unchanged: {error}."])
+                warning = (
+                    f"The job runs again, but it and its dependents may be unchanged: {error}."
+                )
+                self._succeed(plan, Changes(), [warning])
             else:
                 reason = f"The scheduler did not confirm the restart: {error}."
                 self._give_up(plan, DecisionKind.FAILED, Code.SCHEDULER_UNAVAILABLE, reason)
             return
         self._schedulers.answered(scheduler)
-        self._succeed(plan, changes, [*warnings, *control.side_effects(plan.live)])
+        stranded = warn_of_stranded(children.stranded, children.remedy)
+        self._succeed(plan, replace(changes, revived_jobs=children.revived), [*warnings, *stranded])
 
     def _restart(self, plan: Plan, control: Control) -> bool:
         """Whether the job is on its way again. If not, the plan has been put off or given up."""
         # Everything slow comes before the look-up, so that the command follows it at once.
-        objection = self._second_thoughts(plan)
+        successors = control.successors(plan.live)
+        if may_clear_up(successors) and plan.tries < _TRIES_FOR_PROOF:
+            self._put_off(plan)
+            return False
+        objection = self._second_thoughts(plan) or refuse_successors(successors)
         live, moved, refusal = self._look(plan, control)
         if not plan.commanded and not (refusal or objection):
             began = time.monotonic()

@@ -18,6 +18,7 @@ from finishd.model.message import VerdictMessage, decision_message, decode
 from finishd.model.restarts import Plan, Step
 from finishd.model.verdict import JobVerdict
 from finishd.policy.answers import Code, Decline, Restart
+from finishd.policy.chains import may_clear_up, refuse_successors, warn_of_stranded
 from finishd.policy.decide import NO_REMEDY
 from finishd.stages.restart.actor import Actor
 from finishd.stages.restart.decider import Decider, make_decision
@@ -33,7 +34,8 @@ _A_TRANSACTION = 250
 _LONGEST_STEP_S = 10
 # A log can be ahead of its scheduler by a moment; an epilog can keep a job completing for minutes.
 _TRIES_WHILE = {Phase.RUNNING: 4, Phase.COMPLETING: 60}
-_WHILE_RUNNING = Backoff(first_s=0.2, longest_s=5)
+_TRIES_FOR_SUCCESSORS = 8
+_ASKING_AGAIN = Backoff(first_s=0.2, longest_s=5)
 
 
 class Case(NamedTuple):
@@ -158,8 +160,7 @@ class RestartStage(Stage):
                     return live, answer
                 tries = _TRIES_WHILE.get(live.phase, 0) if live else 0
                 if answer.code is Code.STILL_RUNNING and item.tries < tries:
-                    due_at = time.time() + _WHILE_RUNNING.pause_s(item.tries + 1)
-                    work.put_off(self._store, Queue.RESTART, [item], due_at)
+                    self._ask_again(item)
                 else:
                     self._decline(case, answer)
                 waiting.popleft()
@@ -180,14 +181,23 @@ class RestartStage(Stage):
     def _grant(self, case: Case, live: LiveJob, restart: Restart) -> None:
         verdict = case.verdict
         control = self._schedulers.controls[verdict.scheduler]
+        successors = control.successors(live)
+        if may_clear_up(successors) and case.work.tries < _TRIES_FOR_SUCCESSORS:
+            self._ask_again(case.work)
+            return
+        if refusal := refuse_successors(successors):
+            self._decline(case, refusal)
+            return
         changes, warnings = control.fit(live, restart.changes)
         now = datetime.now(UTC)
         if restart.changes.memory_bytes and not changes.memory_bytes:
             self._decline(case, NO_REMEDY)
         elif self._config.restart.mode_for(verdict.cause) is Mode.DRY_RUN:
+            children = control.children(live)
+            changes = replace(changes, revived_jobs=children.revived)
             decision = make_decision(
                 *(verdict, DecisionKind.WOULD_RESTART, restart.code, restart.reason, changes),
-                warnings=[*warnings, *control.side_effects(live)],
+                warnings=[*warnings, *warn_of_stranded(children.stranded, children.remedy)],
             )
             with self._store.transaction():
                 self._decider.grant(verdict, live, now)
@@ -210,6 +220,10 @@ class RestartStage(Stage):
                 work.finish(self._store, Queue.RESTART, [case.work])
             if not wait_until:
                 self._actor.start(plan)
+
+    def _ask_again(self, item: Work) -> None:
+        due_at = time.time() + _ASKING_AGAIN.pause_s(item.tries + 1)
+        work.put_off(self._store, Queue.RESTART, [item], due_at)
 
     def _decline(self, case: Case, refusal: Decline) -> None:
         self._finish([_declined(case, refusal)])
