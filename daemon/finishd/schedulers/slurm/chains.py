@@ -110,12 +110,14 @@ class Chains:
             return False
         which = "--allusers", f"--jobs={parent.family}"
         try:
-            rows = sacct(self._commands, ("JobIDRaw", "Submit", "State"), *which)
+            rows = sacct(self._commands, ("JobID", "Submit", "State"), *which)
         except SchedulerUnavailableError:
             return False
-        last = {row["JobIDRaw"]: row["State"] for row in sorted(rows, key=lambda r: r["Submit"])}
-        purged = last.keys() - parent.listing.by_raw_id.keys()
-        return bool(last) and all(last[raw_id] == "COMPLETED" for raw_id in purged)
+        last = {row["JobID"]: row["State"] for row in sorted(rows, key=lambda row: row["Submit"])}
+        # By index, since squeue merges a requeued task into the row of those that wait.
+        known = {f"{parent.family}_{index}" for task in tasks for index in task.indices}
+        purged = (job_id for job_id in last.keys() - known if "[" not in job_id)
+        return bool(last) and all(last[job_id] == "COMPLETED" for job_id in purged)
 
 
 def _sorted_out(children: list[Child], lost: set[str]) -> Children:
