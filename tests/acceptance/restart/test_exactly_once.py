@@ -33,7 +33,7 @@ CRASHES = {
     "after the requeue": ("after", "*requeue*"),
     "before the exclusion": ("before", "*ExcNodeList*"),
     "after the exclusion": ("after", "*ExcNodeList*"),
-    "before the decision": ("after", "*--states=PD*"),
+    "before the decision": ("after", "*--states=all"),
     "after the requeue, until the job runs": ("after", "*requeue*"),
 }
 
@@ -54,6 +54,8 @@ def start_now(job):
 def crash_and_recover(folder, job, name):
     when, pattern = CRASHES[name]
     kill = KILL.format(then="exit 1" if when == "before" else "true")
+    if name == "before the decision":  # All jobs are listed before the requeue as well.
+        kill = f"! grep -q requeue calls || {kill}"
     hooks = {"before": "", "after": KEEP_PENDING}
     hooks[when] += f'\ncase "$call" in {pattern}) {kill};; esac'
     site = Site(folder, job.slurm, **hooks)
