@@ -1,5 +1,6 @@
 """Real services for tests: private, on loopback, and gone afterwards."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -63,13 +64,20 @@ def wait_until(probe, timeout_s=30, what="the condition"):
 
 
 def free_port(offsets=(0,)):
-    """A port such that each of `port + offset` is free, and below the range of outgoing ports."""
+    """A port such that each of `port + offset` is free, and below the range of outgoing ports.
+
+    A service binds its ports late, and lets go of them when a test kills it. So an abstract socket
+    of the same number keeps other test processes off each, until this process ends.
+    """
     while True:
         port = random.SystemRandom().randrange(7000, 12000)
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as claims:
             for offset in offsets:
+                claim = claims.enter_context(socket.socket(socket.AF_UNIX))
+                claim.bind(f"\0finishd-tests-port-{port + offset}")
                 with socket.socket() as probe:
                     probe.bind(("127.0.0.1", port + offset))
+            atexit.register(claims.pop_all().close)
             return port
 
 
