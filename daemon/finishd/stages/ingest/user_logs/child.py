@@ -36,12 +36,15 @@ class _Recorder:
 
     def __init__(self, chunks: ChunkReader) -> None:
         self.changes: list[Change] = []
-        self.moved_at: float | None = None
-        """When a mark first moved."""
+        self.found_at: float | None = None
+        """When the place to go on from was found, which is before anything is parsed."""
+        self.moved = False
+        """Whether a mark has moved."""
         self._chunks = chunks
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        self.found_at = self.found_at or time.monotonic()
         before = len(self.changes)
         try:
             yield
@@ -57,7 +60,7 @@ class _Recorder:
 
     def save_mark(self, key: str, mark: Mark | None) -> None:
         self.changes.append(Marked(key, mark))
-        self.moved_at = self.moved_at or time.monotonic()
+        self.moved = True
 
     def report_gap(self, file: str, offset: int, reason: str) -> None:
         self.changes.append(Gap(os.fsencode(file), offset, reason))
@@ -99,9 +102,8 @@ def _read_for_a_while(log: FollowedLog, archives: list[str], sink: _Recorder) ->
     with closing(log.read(archives)) as chunks:
         for _ in chunks:
             # Finding the place takes long in a compressed file, and must not be most of the work.
-            if sink.moved_at and time.monotonic() - began > max(
-                _TURN_S, 2 * (sink.moved_at - began)
-            ):
+            finding_s = (sink.found_at or began) - began
+            if sink.moved and time.monotonic() - began > max(_TURN_S, 2 * finding_s):
                 return True
     return False
 
