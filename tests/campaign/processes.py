@@ -83,7 +83,7 @@ class Process:
         place = str(entry.get("file") or entry.get("problem"))
         hole = entry["event"] == "gap_in_source" and "NUL" in entry["reason"]
         # On a busy machine a sound read can miss the campaign's short limit. It is tried again.
-        slow = "reading it took more than" in place
+        slow = "reading it took more than" in entry.get("problem", "")
         return f"/{HOSTILE}/" in place or slow or (hole and place in self.holed)
 
     def _listen(self, child):
