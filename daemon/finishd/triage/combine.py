@@ -31,6 +31,8 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What the logs alone say; None if none was read."""
     guessed: bool = False
     """Whether the rule that gave the verdict only guessed."""
+    without_gpu: tuple[str, ...] | None = None
+    """If the verdict is that the program found no GPU: on which nodes, as far as the log says."""
     excerpt: tuple[Evidence, ...] = ()
     """What the model may see, if no rule decided."""
     reason_verdict: Verdict | None = None
@@ -58,10 +60,27 @@ def needs_model(ending: Ending, fact: Fact, reading: Reading) -> bool:
 
 
 def combine(ending: Ending, fact: Fact, reading: Reading) -> Verdict:
+    reading = _given_the_allocation(ending, reading)
     verdict = _deciding(ending, fact, reading) or _of_fact(ending, fact, reading)
     if ending.state is State.CANCELLED and verdict.action is Action.RESTART:
         verdict = _of_fact(ending, STATES[State.CANCELLED], reading)
     return replace(verdict, suspect_nodes=_suspects(ending, fact, verdict))
+
+
+def _given_the_allocation(ending: Ending, reading: Reading) -> Reading:
+    """A job that was granted GPUs and found none has met a broken node."""
+    if reading.verdict is None or reading.without_gpu is None or not ending.gpus:
+        return reading
+    verdict = replace(
+        reading.verdict,
+        action=Action.RESTART,
+        cause=Cause.GPU_HARDWARE,
+        summary="The job was granted a GPU, but the program found none.",
+        advice="Run the job again on other nodes. If it fails there too, check that its container"
+        " and CUDA_VISIBLE_DEVICES let it see the GPUs.",
+        suspect_nodes=reading.without_gpu,
+    )
+    return replace(reading, verdict=verdict)
 
 
 def _suspects(ending: Ending, fact: Fact, verdict: Verdict) -> tuple[str, ...]:

@@ -65,7 +65,13 @@ class _Reader:
             if any(_is_overwritten(log, request) for log in logs.values()):
                 return Reading(problem=OVERWRITTEN)
         excerpt = analysis.excerpt if request.wants_excerpt else ()
-        return replace(unread, verdict=analysis.verdict, guessed=analysis.is_guess, excerpt=excerpt)
+        return replace(
+            unread,
+            verdict=analysis.verdict,
+            guessed=analysis.is_guess,
+            without_gpu=analysis.cycles[-1].without_gpu,
+            excerpt=excerpt,
+        )
 
     def _refused(self, path: str, owner: str | int | None) -> Reading:
         account = known_account(owner)

@@ -76,6 +76,8 @@ class Trait(StrEnum):
     """The scheduler says that a node failed."""
     OOM_KILL = "oom_kill"
     """The scheduler says that memory ran out."""
+    NO_GPU = "no_gpu"
+    """The program found no GPU, which is the node's fault if the job was granted one."""
 
     EXCEPTION = "exception"
     UNCAUGHT = "uncaught"
@@ -101,7 +103,7 @@ class Trait(StrEnum):
 
 RULE_TRAITS = (
     *(Trait.BUG, Trait.CRASH, Trait.ABOUT_PEERS, Trait.BROKEN_GPU),
-    *(Trait.LAUNCHER, Trait.GUESS, Trait.NODE_LOST, Trait.OOM_KILL),
+    *(Trait.LAUNCHER, Trait.GUESS, Trait.NODE_LOST, Trait.OOM_KILL, Trait.NO_GPU),
 )
 """Those that a rule may give. The others come only from a line's words."""
 

@@ -14,7 +14,7 @@ from finishd.triage.scan.scanner import Scanner
 from finishd.triage.scan.traits import failure_in
 from finishd.triage.timeline.builder import Timeline
 from finishd.triage.verdict import fingerprint
-from finishd.triage.verdict.suspects import guilty_rank, suspect_nodes
+from finishd.triage.verdict.suspects import guilty_rank, nodes_without_gpu, suspect_nodes
 
 _EVIDENCE_LINES = 4
 _EVIDENCE_CHARS = 400
@@ -37,6 +37,8 @@ class Cycle(msgspec.Struct, frozen=True, kw_only=True):
     """What Slurm gave as its reason for cancelling."""
     traits: frozenset[Trait] = frozenset()
     """Those of the root cause's line."""
+    without_gpu: tuple[str, ...] | None = None
+    """If the program found no GPU: on which nodes, as far as the log says."""
     excerpt: tuple[Evidence, ...] = ()
     """What to show a model. Empty unless the cycle failed and no rule explains it."""
 
@@ -84,6 +86,7 @@ def build_verdict(
         consequences=tuple(consequences[:8]),
         reason=timeline.reason and mask_secrets(timeline.reason),
         traits=root.traits if root else frozenset(),
+        without_gpu=nodes_without_gpu(finding, timeline.exits, nodes),
         excerpt=excerpt,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from finishd.model.verdict import Cause
 from finishd.triage.cause.choose import Finding
-from finishd.triage.rules.rule import Role
+from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.markers import Marker
 from finishd.triage.timeline.builder import Exit
@@ -46,8 +46,20 @@ def suspect_nodes(finding: Finding, exits: list[Exit], nodes: Sequence[str]) -> 
     other components.
     """
     root = finding.root
-    if root is None or root.cause not in _FAULTS_OF_NODES:
-        return ()
+    return _nodes_of(root, finding, exits, nodes) if root and root.cause in _FAULTS_OF_NODES else ()
+
+
+def nodes_without_gpu(
+    finding: Finding, exits: list[Exit], nodes: Sequence[str]
+) -> tuple[str, ...] | None:
+    """Where the program found no GPU, as far as the log says. None if that is not the root."""
+    root = finding.root
+    return _nodes_of(root, finding, exits, nodes) if root and root.has(Trait.NO_GPU) else None
+
+
+def _nodes_of(
+    root: Hit, finding: Finding, exits: list[Exit], nodes: Sequence[str]
+) -> tuple[str, ...]:
     failed = [each.node for each in exits if each.marker is Marker.TASK_FAILED and each.node]
     by_srun = [*failed, *_named_by_srun([root, *finding.others])]
     known = {_short(node): node for node in (*by_srun, *nodes)}
