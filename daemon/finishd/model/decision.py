@@ -38,6 +38,11 @@ class Decision(Attempt, frozen=True, kw_only=True):
     changes: dict[str, Any] = {}
     warnings: tuple[str, ...] = ()
     """Sentences on what a person should know, such as dependents that will never start."""
+    waits_for: str | None = None
+    """What holds the rerun back: `outage`, `paused`, `breaker_open`, `user_cap` or `array_cap`."""
+    incident_id: str | None = None
+    revision_id: str | None = None
+    """Set if it answers a revised verdict, and so takes the place of an earlier decision."""
 
 
 class Result(StrEnum):

@@ -9,10 +9,12 @@ import msgspec
 
 from finishd.model.decision import Decision, Outcome
 from finishd.model.ending import Attempt, Ending, Time
+from finishd.model.incident import Incident
 from finishd.model.masking import masked
-from finishd.model.verdict import JobVerdict
+from finishd.model.node import NodeReport
+from finishd.model.verdict import JobVerdict, RevisedVerdict
 
-Kind = Literal["finished", "verdict", "decision", "outcome"]
+Kind = Literal["finished", "verdict", "decision", "outcome", "revised", "incident", "node"]
 
 
 class _Envelope(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
@@ -43,15 +45,54 @@ class OutcomeMessage(_Envelope, frozen=True, kw_only=True, tag="finishd.job.outc
     data: Outcome
 
 
-Message = FinishedMessage | VerdictMessage | DecisionMessage | OutcomeMessage
+class RevisedMessage(_Envelope, frozen=True, kw_only=True, tag="finishd.job.revised"):
+    kind: ClassVar[Kind] = "revised"
+    data: RevisedVerdict
+
+
+class IncidentMessage(_Envelope, frozen=True, kw_only=True):
+    kind: ClassVar[Kind] = "incident"
+    event: ClassVar[str]
+    data: Incident
+
+
+class IncidentOpened(IncidentMessage, frozen=True, kw_only=True, tag="finishd.incident.opened"):
+    event: ClassVar[str] = "opened"
+
+
+class IncidentClosed(IncidentMessage, frozen=True, kw_only=True, tag="finishd.incident.closed"):
+    event: ClassVar[str] = "closed"
+
+
+class NodeMessage(_Envelope, frozen=True, kw_only=True):
+    kind: ClassVar[Kind] = "node"
+    event: ClassVar[str]
+    data: NodeReport
+
+
+class NodeSuspected(NodeMessage, frozen=True, kw_only=True, tag="finishd.node.suspected"):
+    event: ClassVar[str] = "suspected"
+
+
+class NodeDrained(NodeMessage, frozen=True, kw_only=True, tag="finishd.node.drained"):
+    event: ClassVar[str] = "drained"
+
+
+class NodeReturned(NodeMessage, frozen=True, kw_only=True, tag="finishd.node.returned"):
+    event: ClassVar[str] = "returned"
+
+
+JobMessage = FinishedMessage | VerdictMessage | DecisionMessage | OutcomeMessage | RevisedMessage
+NodeEvent = NodeSuspected | NodeDrained | NodeReturned
+Message = JobMessage | IncidentOpened | IncidentClosed | NodeEvent
 
 _ENCODER = msgspec.json.Encoder()
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
 
 
-def message_id(attempt_id: str, kind: Kind) -> str:
+def message_id(attempt_id: str, kind: Kind, revision_id: str | None = None) -> str:
     """The same after a replay, a rotation or a failover."""
-    return f"{attempt_id}.{kind}"
+    return f"{attempt_id}.{kind}.{revision_id}" if revision_id else f"{attempt_id}.{kind}"
 
 
 @functools.lru_cache(maxsize=64)
@@ -59,9 +100,11 @@ def _source(scheduler: str, cluster: str) -> str:
     return f"/{scheduler}/{quote(cluster, safe='')}"
 
 
-def _envelope(about: Attempt | JobVerdict, kind: Kind, time: datetime) -> dict[str, Any]:
+def _envelope(
+    about: Attempt | JobVerdict, kind: Kind, time: datetime, revision_id: str | None = None
+) -> dict[str, Any]:
     return {
-        "id": message_id(about.attempt_id, kind),
+        "id": message_id(about.attempt_id, kind, revision_id),
         "source": _source(about.scheduler, about.cluster),
         "subject": about.job_id,
         "time": time,
@@ -77,11 +120,43 @@ def verdict_message(verdict: JobVerdict, now: datetime) -> VerdictMessage:
 
 
 def decision_message(decision: Decision, now: datetime) -> DecisionMessage:
-    return DecisionMessage(data=decision, **_envelope(decision, "decision", now))
+    return DecisionMessage(
+        data=decision, **_envelope(decision, "decision", now, decision.revision_id)
+    )
 
 
 def outcome_message(outcome: Outcome, now: datetime) -> OutcomeMessage:
     return OutcomeMessage(data=outcome, **_envelope(outcome, "outcome", now))
+
+
+def revised_message(verdict: RevisedVerdict, now: datetime) -> RevisedMessage:
+    envelope = _envelope(verdict, "revised", now, verdict.revision.revision_id)
+    return RevisedMessage(data=verdict, **envelope)
+
+
+def incident_message(incident: Incident) -> IncidentOpened | IncidentClosed:
+    kind = IncidentClosed if incident.closed_at else IncidentOpened
+    return kind(
+        id=f"{incident.incident_id}.incident.{kind.event}",
+        source=_source(incident.scheduler, incident.cluster),
+        subject=incident.incident_id,
+        time=incident.closed_at or incident.opened_at,
+        data=incident,
+    )
+
+
+def node_message(kind: type[NodeEvent], report: NodeReport, now: datetime) -> NodeEvent:
+    return kind(
+        id=f"{report.incident_id}.node.{kind.event}",
+        source=_source(report.scheduler, report.cluster),
+        subject=report.node,
+        time=now,
+        data=report,
+    )
+
+
+def job_of(message: Message) -> str | None:
+    return getattr(message.data, "job_id", None)
 
 
 def routing_key(message: Message) -> str:
@@ -89,12 +164,14 @@ def routing_key(message: Message) -> str:
     match message:
         case FinishedMessage():
             topic = message.data.state
-        case VerdictMessage():
+        case VerdictMessage() | RevisedMessage():
             topic = message.data.action
         case DecisionMessage():
             topic = message.data.decision
         case OutcomeMessage():
             topic = message.data.result
+        case _:
+            topic = message.event
     return f"{message.kind}.{message.data.scheduler}.{topic}"
 
 

@@ -38,6 +38,9 @@ class Pause(msgspec.Struct, frozen=True, kw_only=True):
     since: datetime
     by: str
     reason: str | None = None
+    until: datetime | None = None
+    keep: bool = False
+    """Whether the jobs that deserve a restart wait for its end."""
 
 
 class OpenBreaker(msgspec.Struct, frozen=True, kw_only=True):

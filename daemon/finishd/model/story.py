@@ -4,7 +4,7 @@ import msgspec
 
 from finishd.model.decision import Decision, Outcome
 from finishd.model.ending import Ending
-from finishd.model.verdict import Verdict
+from finishd.model.verdict import Revision, Verdict
 
 
 class Story(msgspec.Struct, frozen=True, kw_only=True):
@@ -14,6 +14,9 @@ class Story(msgspec.Struct, frozen=True, kw_only=True):
     verdict: Verdict | None = None
     decision: Decision | None = None
     outcome: Outcome | None = None
+    revision: Revision | None = None
+    """Set if `verdict` has taken the place of the first one."""
+    incident_id: str | None = None
 
 
 def bare_verdict(verdict: Verdict) -> Verdict:

@@ -1,6 +1,7 @@
 """Why an attempt ended, and whether running it again can help."""
 
 from enum import StrEnum
+from typing import Any
 
 import msgspec
 
@@ -65,6 +66,7 @@ class DecidedBy(StrEnum):
     RULE = "rule"
     LLM = "llm"
     NONE = "none"
+    INCIDENT = "incident"
 
 
 class Evidence(msgspec.Struct, frozen=True, kw_only=True):
@@ -116,3 +118,24 @@ class JobVerdict(Verdict, frozen=True, kw_only=True):
     @classmethod
     def of(cls, ending: Ending, verdict: Verdict) -> "JobVerdict":
         return cls(**msgspec.structs.asdict(verdict), **attempt_fields(ending), ending=ending)
+
+
+class Revision(msgspec.Struct, frozen=True, kw_only=True):
+    """Why a verdict was changed: by an incident, or by the person who ran `finishd retry`."""
+
+    revision_id: str
+    incident_id: str | None = None
+    retry_by: str | None = None
+    previous_cause: Cause
+    previous_summary: str
+
+
+class RevisedVerdict(JobVerdict, frozen=True, kw_only=True):
+    """Takes the place of the attempt's earlier verdict."""
+
+    revision: Revision
+
+    @classmethod
+    def revising(cls, old: JobVerdict, revision: Revision, **changes: Any) -> "RevisedVerdict":
+        changes = {"action": Action.RESTART, "revision": revision, **changes}
+        return cls(**msgspec.structs.asdict(old) | changes)

@@ -43,6 +43,12 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
             Switch("output", config, lambda c: bool(slurm_section(c).output), output),
             Switch("triage", config, partial(_runs, store, Queue.TRIAGE), partial(_triage, store)),
             Switch(
+                "incidents",
+                config,
+                partial(_runs, store, Queue.INCIDENTS),
+                partial(_incidents, store),
+            ),
+            Switch(
                 "restart", config, partial(_runs, store, Queue.RESTART), partial(_restart, store)
             ),
             make_publisher(store, config, show),
@@ -84,7 +90,7 @@ def _subscriptions(config: Config) -> tuple[Subscription, ...]:
     if not config.triage.in_daemon:
         return (subscriptions.PUBLISH,)
     restart = () if config.restart.mode is Mode.OFF else (subscriptions.RESTART,)
-    return subscriptions.PUBLISH, subscriptions.TRIAGE, *restart
+    return subscriptions.PUBLISH, subscriptions.TRIAGE, subscriptions.INCIDENTS, *restart
 
 
 def _runs(store: Store, queue: Queue, _: Config) -> bool:
@@ -110,6 +116,12 @@ def _triage(store: Store, config: Config) -> Stage:
     from finishd.stages.triage.stage import TriageStage
 
     return TriageStage(store, config)
+
+
+def _incidents(store: Store, config: Config) -> Stage:
+    from finishd.stages.incidents.stage import IncidentStage
+
+    return IncidentStage(store, config)
 
 
 def _restart(store: Store, config: Config) -> Stage:

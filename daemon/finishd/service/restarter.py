@@ -9,6 +9,7 @@ from finishd.service.process import Settings, own_store
 from finishd.service.supervisor import supervise
 from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
+from finishd.stages.incidents.stage import IncidentStage
 from finishd.stages.publish import make_publisher
 from finishd.stages.restart.consumer import VerdictConsumer
 from finishd.stages.restart.stage import RestartStage
@@ -18,9 +19,11 @@ def run_restarter(load_config: Callable[[], Config]) -> None:
     """`load_config` is called again on SIGHUP."""
     settings = Settings(load_config, _check)
     config = settings.at_start
-    with own_store(config, [subscriptions.RESTART, subscriptions.PUBLISH_DECISIONS]) as store:
+    wanted = subscriptions.INCIDENTS, subscriptions.RESTART, subscriptions.PUBLISH_DECISIONS
+    with own_store(config, wanted) as store:
         stages = [
             VerdictConsumer(store, config),
+            IncidentStage(store, config),
             RestartStage(store, config),
             make_publisher(store, config),
             Housekeeping(store, config),

@@ -8,7 +8,7 @@ from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
 from finishd.schedulers import SCHEDULERS
 from finishd.stages.stage import Stage
-from finishd.store import past_attempts, plans, positions
+from finishd.store import incidents, past_attempts, plans, positions, waits
 from finishd.store.database import Store
 from finishd.store.retention import prune
 
@@ -51,6 +51,8 @@ class Housekeeping(Stage):
 
         past_attempts.prune(store, cutoff)
         plans.prune(store, cutoff)
+        incidents.prune(store, cutoff)
+        waits.prune(store, cutoff)
         ended_keys = (key for plugin in SCHEDULERS.values() for key in plugin.notes_on_ended_jobs)
         positions.forget_jobs(store, cutoff, long_ago, ended_keys)
         positions.forget_output_files(store, cutoff, lambda path: not os.path.lexists(path))

@@ -11,4 +11,5 @@ TRIAGE = Subscription(
     ("finished",),
     only_if=lambda message: isinstance(message, FinishedMessage) and message.data.needs_verdict,
 )
+INCIDENTS = Subscription(Queue.INCIDENTS, ("verdict",))
 RESTART = Subscription(Queue.RESTART, ("verdict",))

@@ -33,6 +33,7 @@ class Queue(StrEnum):
 
     PUBLISH = "publish"
     TRIAGE = "triage"
+    INCIDENTS = "incidents"
     RESTART = "restart"
 
 

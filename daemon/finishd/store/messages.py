@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from typing import cast
 
 import msgspec
 
 from finishd.model.masking import masked
 from finishd.model.message import (
+    JobMessage,
     Kind,
     Message,
     decode,
     encode,
+    job_of,
     routing_key,
 )
 from finishd.store import attempts
@@ -30,7 +33,7 @@ def add(store: Store, messages: Iterable[Message]) -> list[Message]:
     unique: dict[str, Message] = {}
     for message in messages:
         unique.setdefault(message.id, message)
-    rows = [(m.id, m.kind, m.data.job_id, routing_key(m), now, encode(m)) for m in unique.values()]
+    rows = [(m.id, m.kind, job_of(m), routing_key(m), now, encode(m)) for m in unique.values()]
     with store.transaction() as db:
         if not (count := insert_rows(db, _INSERT, rows)):
             return []
@@ -62,17 +65,17 @@ def add_legacy(store: Store, job_id: str, attempt_id: str, body: bytes) -> None:
             store.woken.add(Queue.PUBLISH)
 
 
-def about_job(store: Store, job_id: str) -> list[Message]:
+def about_job(store: Store, job_id: str) -> list[JobMessage]:
     """Every message about this job id, of any scheduler and cluster, oldest first."""
     return [message for _, message in numbered_about_job(store, job_id)]
 
 
-def numbered_about_job(store: Store, job_id: str) -> list[tuple[int, Message]]:
+def numbered_about_job(store: Store, job_id: str) -> list[tuple[int, JobMessage]]:
     rows = store.db.execute(
         "SELECT seq, body FROM messages WHERE job_id = ? AND kind != ? ORDER BY seq",
         (job_id, LEGACY),
     )
-    return [(seq, decode(body)) for seq, body in rows]
+    return [(seq, cast("JobMessage", decode(body))) for seq, body in rows]
 
 
 def find(store: Store, job_id: str, message_id: str) -> Message | None:

@@ -9,6 +9,7 @@ from finishd.model.message import (
     Message,
     OutcomeMessage,
     VerdictMessage,
+    job_of,
 )
 
 
@@ -53,13 +54,13 @@ class Query:
         fields = (
             (self.kinds, message.kind),
             (self.schedulers, data.scheduler),
-            (self.users, data.user),
+            (self.users, getattr(data, "user", None)),
             (self.states, state),
             (self.causes, cause),
             (self.actions, action),
             (self.decisions, decision),
         )
-        of_a_job = not self.jobs or any(is_within(data.job_id, job) for job in self.jobs)
+        of_a_job = not self.jobs or any(is_within(job_of(message) or "", job) for job in self.jobs)
         return of_a_job and all(value in asked for asked, value in fields if asked)
 
 

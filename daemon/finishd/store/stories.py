@@ -7,11 +7,12 @@ from finishd.model.message import (
     DecisionMessage,
     FinishedMessage,
     OutcomeMessage,
+    RevisedMessage,
     VerdictMessage,
 )
 from finishd.model.story import Story, bare_verdict
 from finishd.model.verdict import JobVerdict
-from finishd.store import attempts, messages
+from finishd.store import attempts, incidents, messages
 from finishd.store.database import Store
 from finishd.store.query import Query, is_within
 
@@ -19,7 +20,7 @@ from finishd.store.query import Query, is_within
 def of_job(store: Store, job_id: str) -> list[Story]:
     """The attempts of every job with this id, oldest first."""
     endings: dict[str, Ending] = {}
-    verdicts, decisions, outcomes = {}, {}, {}
+    verdicts, revisions, decisions, outcomes = {}, {}, {}, {}
     for message in messages.about_job(store, job_id):
         match message:
             case FinishedMessage(data=ending):
@@ -28,6 +29,9 @@ def of_job(store: Store, job_id: str) -> list[Story]:
                 # The verdict's ending has its owner even if the scheduler's record named none.
                 endings[verdict.attempt_id] = verdict.ending
                 verdicts[verdict.attempt_id] = bare_verdict(verdict)
+            case RevisedMessage(data=revised):
+                verdicts[revised.attempt_id] = bare_verdict(revised)
+                revisions[revised.attempt_id] = revised.revision
             case DecisionMessage(data=decision):
                 decisions[decision.attempt_id] = decision
             case OutcomeMessage(data=outcome):
@@ -38,6 +42,8 @@ def of_job(store: Store, job_id: str) -> list[Story]:
             verdict=verdicts.get(attempt_id),
             decision=decisions.get(attempt_id),
             outcome=outcomes.get(attempt_id),
+            revision=revisions.get(attempt_id),
+            incident_id=incidents.id_of_attempt(store, attempt_id),
         )
         for attempt_id, ending in sorted(endings.items(), key=lambda item: item[1].ended_at)
     ]

@@ -45,3 +45,35 @@ CREATE TABLE suspects (
     PRIMARY KEY (seq, node)
 ) WITHOUT ROWID;
 CREATE INDEX suspects_by_node ON suspects (node);
+
+-- Outages and bad nodes, open or not.
+CREATE TABLE incidents (
+    id TEXT PRIMARY KEY,
+    opened_at REAL NOT NULL,
+    closed_at REAL,
+    body BLOB NOT NULL
+);
+CREATE INDEX incidents_by_closed_at ON incidents (closed_at);
+
+-- The attempts that each incident ended.
+CREATE TABLE victims (
+    attempt_id TEXT PRIMARY KEY,
+    job_id TEXT NOT NULL,
+    incident_id TEXT NOT NULL,
+    kind TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX victims_by_incident ON victims (incident_id);
+
+-- Restarts that wait for an outage, a cap, the breaker or a pause to end.
+CREATE TABLE waits (
+    attempt_id TEXT PRIMARY KEY,
+    scheduler TEXT NOT NULL,
+    cluster TEXT NOT NULL,
+    user TEXT NOT NULL,
+    code TEXT NOT NULL,
+    incident_id TEXT,
+    dry INTEGER NOT NULL,
+    until REAL NOT NULL,
+    released_at REAL,
+    body BLOB NOT NULL
+);

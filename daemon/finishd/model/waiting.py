@@ -1,0 +1,42 @@
+"""A restart that waits, and the trial that lets an outage's jobs go. Times are epoch seconds."""
+
+import msgspec
+
+from finishd.model.ending import Attempt
+
+
+class Wait(Attempt, frozen=True, kw_only=True):
+    code: str
+    """What it waits for: `outage`, `paused`, `breaker_open`, `user_cap` or `array_cap`."""
+    incident_id: str | None = None
+    dry: bool = False
+    since: float
+    until: float
+    """When the job runs, whatever has happened."""
+    not_before: float = 0
+    """The end of its own back-off, which a release does not cut short."""
+    released_at: float | None = None
+    told: float | None = None
+    """The start time that the scheduler, or the plan, was last given."""
+    nodes: int = 1
+    tries: int = 0
+    """How many of the job's attempts the outage has ended."""
+    fails_within_s: float | None = None
+    """How long the attempt lasted, if it started during the outage."""
+
+    @property
+    def start_at(self) -> float:
+        return self.until if self.released_at is None else max(self.released_at, self.not_before)
+
+
+class Trial(msgspec.Struct, frozen=True, kw_only=True):
+    """A canary is a wave of one."""
+
+    wave: int = 0
+    """The size of the last wave, or 0 if the fault has shown itself since."""
+    tried_at: float = 0
+    setbacks: int = 0
+    passed_at: float | None = None
+    """When a wave last got through."""
+    fails_within_s: float | None = None
+    """The longest that the outage has taken to end a job that started during it."""

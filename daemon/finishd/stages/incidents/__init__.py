@@ -1,0 +1,1 @@
+"""Look at verdicts together, and find outages and bad nodes."""

@@ -1,0 +1,76 @@
+"""Open outages, add to them, and close them."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+import structlog
+
+from finishd.model.ending import Scheduler
+from finishd.model.incident import Ended, Incident, IncidentKind, make_incident_id
+from finishd.policy.outage import WINDOW_S, Outage, find_outage, joins, likeness, quiet_needed_s
+from finishd.policy.recent import Recent
+from finishd.stages.incidents.blame import blame
+from finishd.store import incidents, waits
+from finishd.store.database import Store
+
+log = structlog.get_logger()
+
+
+class Outages:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def consider(
+        self, where: tuple[Scheduler, str], recent: Recent, failures: Sequence[Ended], now: datetime
+    ) -> None:
+        if not (failures := [each for each in failures if likeness(each)]):
+            return
+        known = incidents.since(self._store, now.timestamp() - 3 * WINDOW_S)
+        known = [each for each in known if (each.scheduler, each.cluster) == where]
+        # A node that is known to be bad explains its own failures, unless an outage is on.
+        bad = {each.nodes[0] for each in known if not each.likeness and not each.closed_at}
+        for outage in known:
+            if outage.likeness:
+                self._add(outage, recent, failures, now)
+        left = (each for each in failures if not each.victim_of and bad.isdisjoint(each.nodes))
+        for latest in {likeness(each): each for each in left}.values():
+            if not latest.victim_of and (found := find_outage(recent, latest)):
+                self._add(self._open(where, found, now), recent, failures, now)
+
+    def tick(self, now: datetime) -> None:
+        for outage in incidents.still_open(self._store, IncidentKind.OUTAGE):
+            quiet_s = (now - outage.last_failure_at).total_seconds()
+            if quiet_s >= quiet_needed_s(outage) and not waits.hold_open(self._store, outage):
+                because = f"No job has failed like that for {quiet_s:.0f} s, and none waits."
+                incidents.close(self._store, outage.incident_id, now, because)
+                log.info("outage_ended", incident=outage.incident_id, failures=outage.failures)
+
+    def _add(
+        self, outage: Incident, recent: Recent, failures: Sequence[Ended], now: datetime
+    ) -> None:
+        passed_at = waits.trial(self._store, outage.incident_id).passed_at
+        victims = [
+            each
+            for each in failures
+            if not each.victim_of and joins(each, outage, recent.size, passed_at=passed_at)
+        ]
+        if victims:
+            blame(self._store, outage, victims, now)
+
+    def _open(self, where: tuple[Scheduler, str], found: Outage, now: datetime) -> Incident:
+        first = found.victims[0]
+        began_at = datetime.fromtimestamp(first.ended_at, UTC)
+        outage = Incident(
+            incident_id=make_incident_id(IncidentKind.OUTAGE, first.attempt_id),
+            kind=IncidentKind.OUTAGE,
+            scheduler=where[0],
+            cluster=where[1],
+            cause=found.cause,
+            summary=found.summary,
+            began_at=began_at,
+            opened_at=now,
+            last_failure_at=began_at,
+            likeness=str(found.likeness),
+        )
+        log.warning("outage_began", incident=outage.incident_id, summary=outage.summary)
+        return blame(self._store, outage, found.victims, now)
