@@ -16,7 +16,7 @@ from finishd.model.verdict import JobVerdict
 from finishd.policy.answers import Code, Decline, Restart
 from finishd.schedulers import make_control
 from finishd.schedulers.base import Control
-from finishd.stages.restart.decider import Decider, make_decision
+from finishd.stages.restart.decider import Decider
 from finishd.stages.triage.pipeline import verdicts_of
 from finishd.store.database import Store
 
@@ -68,6 +68,5 @@ class Replay:
             answer = _RAN_AGAIN if last_end > now else None
         answer = answer or decider.decide(verdict, live, same_attempt=True, now=now)
         if isinstance(answer, Decline):
-            return make_decision(verdict, DecisionKind.DECLINED, *answer)
-        decider.grant(verdict, live, now)
-        return make_decision(verdict, DecisionKind.WOULD_RESTART, *answer)
+            return decider.decision(verdict, DecisionKind.DECLINED, *answer)
+        return decider.dry_decision(verdict, live, answer, now)

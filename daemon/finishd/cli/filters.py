@@ -54,8 +54,8 @@ def parse_moment(text: str | None, zone: tzinfo, option: str) -> datetime | None
     if text is None:
         return None
     try:
-        if ago := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", text.strip()):
-            return datetime.now(UTC) - timedelta(seconds=float(ago[1]) * _UNITS_S[ago[2]])
+        if (ago_s := _seconds(text)) is not None:
+            return datetime.now(UTC) - timedelta(seconds=ago_s)
         moment = datetime.fromisoformat(text.strip())
     except (ValueError, OverflowError):
         raise click.BadParameter(
@@ -63,3 +63,16 @@ def parse_moment(text: str | None, zone: tzinfo, option: str) -> datetime | None
             param_hint=option,
         ) from None
     return moment.replace(tzinfo=moment.tzinfo or zone)
+
+
+def parse_length(text: str, option: str) -> timedelta:
+    length_s = _seconds(text)
+    if not length_s or length_s > 365 * _UNITS_S["d"]:
+        problem = f"{text!r} is no length of time up to a year, such as 90m, 2h or 1d"
+        raise click.BadParameter(problem, param_hint=option)
+    return timedelta(seconds=length_s)
+
+
+def _seconds(text: str) -> float | None:
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", text.strip())
+    return float(found[1]) * _UNITS_S[found[2]] if found else None

@@ -72,6 +72,7 @@ class LazyGroup(click.Group):
         "replay": "finishd.cli.replay:replay",
         "pause": "finishd.cli.pause:pause",
         "resume": "finishd.cli.pause:resume",
+        "retry": "finishd.cli.retry:retry",
         "rules": "finishd.cli.rules:rules",
         "init": "finishd.cli.init:init",
         "doctor": "finishd.cli.doctor:doctor",

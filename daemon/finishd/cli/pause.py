@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from finishd.cli.filters import parse_length
 from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
@@ -18,19 +19,28 @@ from finishd.store.database import Store
 
 @click.command(short_help="Stop restarting jobs, and go on watching them.")
 @click.option("--reason", metavar="TEXT", help="Shown in every decision that the pause declines.")
+@click.option("--for", "length", metavar="TIME", help="End by itself after this long: 90m, 2h, 1d.")
+@click.option("--keep", is_flag=True, help="Have jobs that deserve a restart wait for its end.")
 @config_option
 @state_dir_option
 @json_option
 def pause(
-    reason: str | None, config_path: Path | None, state_dir: str | None, as_json: bool
+    reason: str | None,
+    length: str | None,
+    keep: bool,
+    config_path: Path | None,
+    state_dir: str | None,
+    as_json: bool,
 ) -> None:
-    """Restart no job until `finishd resume`. Endings and verdicts are still published.
+    """Restart no job and drain no node until `finishd resume`. Verdicts are still published.
 
     It takes effect at once, and lasts across restarts of the daemon. Jobs that end meanwhile are
-    declined, not saved up. Each state folder has its own pause.
+    declined, unless you give --keep. Each state folder has its own pause.
     """
     config = load_config(config_path, {"state_dir": state_dir})
-    record = Pause(since=datetime.now(UTC), by=_who(), reason=reason and printable(reason))
+    now = datetime.now(UTC)
+    until = now + parse_length(length, "--for") if length is not None else None
+    record = Pause(since=now, by=who(), reason=reason and printable(reason), until=until, keep=keep)
     try:
         with Store(config.state_path, create=False) as store:
             brakes.pause(store, record)
@@ -38,8 +48,11 @@ def pause(
         raise StateError(f"restarts are NOT paused: {error}") from None
     if as_json:
         echo_json({"pause": record})
-    else:
-        click.echo("Restarts are paused until you run: finishd resume")
+        return
+    ends = f"{until.astimezone(config.zone):%Y-%m-%d %H:%M}, or until " if until else ""
+    click.echo(f"Restarts are paused until {ends}you run: finishd resume")
+    if keep:
+        click.echo("Jobs that deserve a restart wait until then.")
 
 
 @click.command(short_help="Restart jobs again, after a pause or a storm.")
@@ -63,7 +76,7 @@ def resume(config_path: Path | None, state_dir: str | None, as_json: bool) -> No
         click.echo("Restarts were not paused, and no breaker was open.")
 
 
-def _who() -> str:
+def who() -> str:
     try:
         return printable(os.environ.get("SUDO_USER") or getpass.getuser())
     except (KeyError, OSError):

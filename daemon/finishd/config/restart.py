@@ -59,6 +59,13 @@ class RestartConfig(Section, frozen=True, kw_only=True):
     breaker_open_s: PositiveSeconds = 900
     """How long the breaker stays open, unless `finishd resume` closes it."""
 
+    max_waiting: Count = 2000
+    """How many jobs of a cluster may wait for an outage, a cap, the breaker or a pause."""
+    max_wait_s: Annotated[float, msgspec.Meta(ge=1, le=30 * 86400)] = 43200
+    """A job that has waited this long is run, unless restarts are paused."""
+    probe_command: tuple[str, ...] = ()
+    """A program and its arguments. Its exit status 0 says that an outage is over."""
+
     avoid_nodes: bool = True
     """Keep a restarted job off the nodes that the verdict suspects."""
     max_memory_gib: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None

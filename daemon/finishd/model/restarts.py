@@ -6,8 +6,9 @@ from enum import StrEnum
 import msgspec
 
 from finishd.model.decision import Changes
+from finishd.model.incident import Incident, IncidentKind
 from finishd.model.live import LiveJob
-from finishd.model.verdict import JobVerdict, Progress
+from finishd.model.verdict import JobVerdict, Progress, Revision
 
 
 class PastAttempt(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,6 +22,8 @@ class PastAttempt(msgspec.Struct, frozen=True, kw_only=True):
     fingerprint: str | None = None
     granted: bool = False
     """Whether finishd restarted it, or would have."""
+    free: bool = False
+    """Whether an incident ended it, so that it costs no budget."""
 
     @classmethod
     def of(cls, verdict: JobVerdict, restarts: int | None = None) -> "PastAttempt":
@@ -55,14 +58,28 @@ class Load(msgspec.Struct, frozen=True, kw_only=True):
 
     pause: Pause | None = None
     breaker: OpenBreaker | None = None
-    array: int = 0
+    array: int | None = None
+    """None if the job is in no array."""
     user: int = 0
     cluster: int = 0
+    incident: Incident | None = None
+    """The one that ended the attempt."""
+    waiting: int = 0
+    user_waiting: int = 0
+    """For a cap."""
+
+    @property
+    def outage(self) -> Incident | None:
+        """The attempt's incident, if that is an outage which is still on."""
+        found = self.incident
+        return (
+            found if found and found.kind is IncidentKind.OUTAGE and not found.closed_at else None
+        )
 
 
 class Step(StrEnum):
     WAITING = "waiting"
-    """Backing off; the scheduler has not been told anything."""
+    """Backing off or held back; the scheduler has not been told anything."""
     ACTING = "acting"
     """The command may or may not have been given."""
     WATCHING = "watching"
@@ -87,3 +104,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     accepted: bool = False
     """Whether the scheduler is known to have taken the command."""
     tries: int = 0
+    waits_for: str | None = None
+    """What has held it back, even if that is over."""
+    revision: Revision | None = None
+
+    @property
+    def retry_by(self) -> str | None:
+        return self.revision.retry_by if self.revision else None

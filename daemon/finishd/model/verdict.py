@@ -120,6 +120,10 @@ class JobVerdict(Verdict, frozen=True, kw_only=True):
         return cls(**msgspec.structs.asdict(verdict), **attempt_fields(ending), ending=ending)
 
 
+def revision_of(verdict: JobVerdict) -> "Revision | None":
+    return verdict.revision if isinstance(verdict, RevisedVerdict) else None
+
+
 class Revision(msgspec.Struct, frozen=True, kw_only=True):
     """Why a verdict was changed: by an incident, or by the person who ran `finishd retry`."""
 

@@ -15,14 +15,15 @@ class Wait(Attempt, frozen=True, kw_only=True):
     """When the job runs, whatever has happened."""
     not_before: float = 0
     """The end of its own back-off, which a release does not cut short."""
+    array_id: str | None = None
     released_at: float | None = None
     told: float | None = None
     """The start time that the scheduler, or the plan, was last given."""
     nodes: int = 1
     tries: int = 0
     """How many of the job's attempts the outage has ended."""
-    fails_within_s: float | None = None
-    """How long the attempt lasted, if it started during the outage."""
+    fails_within_s: float = 0
+    """How long the outage takes to end this job, as far as that is known."""
 
     @property
     def start_at(self) -> float:
@@ -38,5 +39,5 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     setbacks: int = 0
     passed_at: float | None = None
     """When a wave last got through."""
-    fails_within_s: float | None = None
-    """The longest that the outage has taken to end a job that started during it."""
+    settle_s: float = 0
+    """How long a job of the last wave must run to count as through."""

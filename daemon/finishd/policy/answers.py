@@ -11,6 +11,7 @@ class Code(StrEnum):
     RESTARTABLE_CAUSE = "restartable_cause"
     MORE_MEMORY = "more_memory"
     CHECKPOINT_ADVANCED = "checkpoint_advanced"
+    RETRY = "retry"
     # From the verdict alone.
     INCONSISTENT = "inconsistent"
     COMPLETED = "completed"
@@ -46,6 +47,7 @@ class Code(StrEnum):
     MEMORY_CAP = "memory_cap"
     NO_REMEDY = "no_remedy"
     PAUSED = "paused"
+    OUTAGE = "outage"
     BREAKER_OPEN = "breaker_open"
     ARRAY_CAP = "array_cap"
     USER_CAP = "user_cap"
@@ -60,6 +62,7 @@ class Restart(NamedTuple):
     code: Code
     reason: str
     changes: Changes
+    waits_for: Code | None = None
 
 
 class Decline(NamedTuple):

@@ -8,7 +8,7 @@ from finishd.model.restarts import PastAttempt
 
 class Standing(NamedTuple):
     used: int
-    """Restarts since the job last made progress."""
+    """Restarts since the job last made progress, but for those after an incident."""
     ever: int
     same_fault: int
     """Attempts since then that this fault ended, the present one included."""
@@ -37,10 +37,12 @@ def standing(past: Sequence[PastAttempt], present: PastAttempt) -> Standing:
             break
     else:
         since, used = past, ever
+    if present.free:
+        return Standing(0, ever, 1)
+    own = [each for each in since if not each.free]
     fault = present.fingerprint
-    return Standing(
-        used, ever, 1 + sum(bool(fault) and each.fingerprint == fault for each in since)
-    )
+    same_fault = 1 + sum(bool(fault) and each.fingerprint == fault for each in own)
+    return Standing(max(used - (len(since) - len(own)), 0), ever, same_fault)
 
 
 def _restarts_between(attempts: Sequence[PastAttempt], counted: int | None) -> int:

@@ -3,16 +3,24 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from msgspec.structs import replace
+
 from finishd.config.restart import RestartConfig
 from finishd.model.decision import Changes
+from finishd.model.incident import Incident, IncidentKind
 from finishd.model.live import LiveJob
 from finishd.model.restarts import Load, PastAttempt
 from finishd.model.verdict import Cause, JobVerdict
 from finishd.policy.answers import Code, Decline, Restart
+from finishd.policy.brakes import hold_back, refuse_pause, refuse_waiting
 from finishd.policy.budget import Standing, standing, went_further
-from finishd.policy.screen import refuse_crash_loop
+from finishd.policy.screen import refuse_crash_loop, retry_by
 
 NO_REMEDY = Decline(Code.NO_REMEDY, "The job needs more memory, and cannot be given it here.")
+
+ALREADY_DECIDED = Decline(
+    Code.ALREADY_DECIDED, "This attempt, or a later one, has had its restart."
+)
 
 _NODE_FAULTS = (Cause.GPU_HARDWARE, Cause.NODE_FAILURE)
 _MB = 2**20
@@ -27,14 +35,20 @@ def decide(
     now: datetime,
 ) -> Restart | Decline:
     """`past` is the job's other attempts, oldest first."""
-    present = PastAttempt.of(verdict, live.restarts)
+    present = replace(PastAttempt.of(verdict, live.restarts), free=load.incident is not None)
+    avoided = _suspects(verdict, live, load.incident) if policy.avoid_nodes else ()
+    if person := retry_by(verdict):
+        reason = f"{person} asked for the job to run again."
+        return refuse_pause(load) or Restart(Code.RETRY, reason, Changes(excluded_nodes=avoided))
     if any(each.granted and not _precedes(each, present) for each in past):
-        return Decline(Code.ALREADY_DECIDED, "This attempt, or a later one, has had its restart.")
+        return ALREADY_DECIDED
     past = [each for each in past if _precedes(each, present)]
     spent = standing(past, present)
     if refusal := _refuse_budget(spent, policy):
         return refusal
     count = f"restart {spent.used + 1} of {policy.max_restarts}"
+    if load.incident:
+        count = f"at no cost to its budget, after the incident {load.incident.incident_id}"
     memory_bytes = None
     if verdict.cause is Cause.HOST_OOM:
         if not live.memory_bytes:
@@ -51,29 +65,21 @@ def decide(
         reason = f"The job ran out of time after saving iteration {present.checkpoint} ({count})."
     else:
         code, reason = Code.RESTARTABLE_CAUSE, f"A rerun can cure {verdict.cause} ({count})."
-    if refusal := refuse_brakes(load) or _refuse_caps(load, live, policy):
-        return refusal
+    if hold := hold_back(load, policy):
+        if refusal := refuse_waiting(hold, load, policy):
+            return refusal
+        reason += f" It has to wait. {hold.reason}"
     delay_s = backoff_s(spent.used, policy)
     changes = Changes(
-        excluded_nodes=_suspects(verdict, live) if policy.avoid_nodes else (),
+        excluded_nodes=avoided,
         memory_bytes=memory_bytes,
         not_before=(now + timedelta(seconds=delay_s)).replace(microsecond=0) if delay_s else None,
     )
-    return Restart(code, reason, changes)
+    return Restart(code, reason, changes, hold.code if hold else None)
 
 
 def backoff_s(used: int, policy: RestartConfig) -> float:
     return min(policy.backoff_s * 2.0 ** min(used - 1, 60), policy.max_backoff_s) if used else 0
-
-
-def refuse_brakes(load: Load) -> Decline | None:
-    if pause := load.pause:
-        why = f": {pause.reason.rstrip('.')}" if pause.reason else ""
-        return Decline(Code.PAUSED, f"Restarts were paused by {pause.by}{why}.")
-    if load.breaker:
-        until = f"{load.breaker.until:%Y-%m-%dT%H:%M:%SZ}"
-        return Decline(Code.BREAKER_OPEN, f"After a storm the breaker is open until {until}.")
-    return None
 
 
 def _precedes(other: PastAttempt, present: PastAttempt) -> bool:
@@ -93,25 +99,12 @@ def _refuse_budget(spent: Standing, policy: RestartConfig) -> Decline | None:
     return None
 
 
-def _refuse_caps(load: Load, live: LiveJob, policy: RestartConfig) -> Decline | None:
-    lately = f"restarts within {policy.cap_window_s:g} s"
-    if live.array_id and load.array >= policy.max_per_array:
-        return Decline(Code.ARRAY_CAP, f"Array {live.array_id} has had its {load.array} {lately}.")
-    if load.user >= policy.max_per_user:
-        return Decline(Code.USER_CAP, f"The user {live.user} has had {load.user} {lately}.")
-    # After the caps, so that one user's failures cannot stop everybody's restarts.
-    if load.cluster >= policy.breaker_restarts:
-        return Decline(
-            Code.BREAKER_OPEN,
-            f"{load.cluster} restarts within {policy.breaker_window_s:g} s look like a storm, "
-            "so the breaker opens.",
-        )
-    return None
-
-
-def _suspects(verdict: JobVerdict, live: LiveJob) -> tuple[str, ...]:
+def _suspects(verdict: JobVerdict, live: LiveJob, incident: Incident | None) -> tuple[str, ...]:
     """Only nodes that the job really had: the names come from text that it printed."""
-    named = {name.partition(".")[0].lower() for name in verdict.suspect_nodes}
+    if incident and incident.kind is IncidentKind.OUTAGE:
+        return ()
+    names = incident.nodes if incident else verdict.suspect_nodes
+    named = {name.partition(".")[0].lower() for name in names}
     found = tuple(node for node in live.nodes if node.partition(".")[0].lower() in named)
     if not found and len(live.nodes) == 1 and verdict.cause in _NODE_FAULTS:
         return live.nodes

@@ -85,22 +85,30 @@ def find_outage(recent: Recent, latest: Ended) -> Outage | None:
     return Outage(alike, cause, summary, [each for each in victims if each.ended_at >= first])
 
 
-def joins(attempt: Ended, outage: Incident, size: int, *, passed_at: float | None) -> bool:
-    """Whether a later failure is the outage's. `passed_at` is when a canary last got through."""
+def joins(
+    attempt: Ended, outage: Incident, recent: Recent, hits: int, passed_at: float | None
+) -> bool:
+    """Whether a later failure is the outage's.
+
+    `hits` is how often the outage has ended this job, and `passed_at` when a wave last got through.
+    """
     if not _fits(attempt, outage.likeness, outage.cause):
         return False
     if attempt.ended_at < outage.began_at.timestamp() - WINDOW_S:
         return False
-    if outage.closed_at:
-        return attempt.ended_at <= outage.closed_at.timestamp()
-    if likeness(attempt) != outage.likeness:
-        # It only might be, and must not keep the outage open after the clear failures have ceased.
-        return (
-            passed_at is None and attempt.ended_at <= outage.last_failure_at.timestamp() + _LATE_S
-        )
-    # If the rest of the cluster works, what goes on failing on a few nodes is those nodes' own.
-    confined = len(outage.nodes) < _WIDE * size and not set(attempt.nodes).isdisjoint(outage.nodes)
-    return passed_at is None or not confined
+    if outage.closed_at and attempt.ended_at > outage.closed_at.timestamp():
+        return False
+    clear = likeness(attempt) == outage.likeness
+    if passed_at is None or attempt.ended_at <= passed_at:
+        late = attempt.ended_at > outage.last_failure_at.timestamp() + _LATE_S
+        return clear or hits > 0 or not late
+    # The cluster has been seen to work. What goes on failing may be a few nodes, or one user.
+    few_nodes = len(outage.nodes) < _WIDE * recent.size
+    if not clear or (few_nodes and not set(attempt.nodes).isdisjoint(outage.nodes)):
+        return False
+    since = _near(recent, passed_at, math.inf)
+    others = (each for each in since if each.user != attempt.user)
+    return hits == 1 or any(likeness(each) == outage.likeness for each in others)
 
 
 def quiet_needed_s(outage: Incident) -> float:

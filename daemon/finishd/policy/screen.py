@@ -2,9 +2,11 @@
 
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from finishd.config.restart import Mode, RestartConfig
 from finishd.model.ending import State, attempt_fields
-from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict
+from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, revision_of
 from finishd.policy.answers import Code, Decline
 
 COMPLETED = Decline(Code.COMPLETED, "The scheduler counts the job as completed.")
@@ -17,10 +19,13 @@ def screen(verdict: JobVerdict, policy: RestartConfig, now: datetime) -> Decline
         return refusal
     if ending.state is State.CANCELLED or cause is Cause.CANCELLED:
         return CANCELLED
-    if cause is Cause.STEP_CANCELLED:
+    asked = retry_by(verdict) is not None
+    if cause is Cause.STEP_CANCELLED and not asked:
         return Decline(Code.CANCELLED, "A step was cancelled, and a person may have done that.")
     if ending.state in (State.REQUEUED, State.EVICTED) or cause is Cause.REQUEUED:
         return Decline(Code.SCHEDULER_RESTARTS, "The scheduler has put the job back by itself.")
+    if asked:
+        return None
     if cause is Cause.COMPLETED:
         return COMPLETED
     if ending.state is State.COMPLETED and not counts_as_failed(verdict, policy):
@@ -32,6 +37,17 @@ def screen(verdict: JobVerdict, policy: RestartConfig, now: datetime) -> Decline
             Code.LLM_NOT_TRUSTED, f"Only a model says {cause}, and restart.trust_llm is off."
         )
     return refuse_age((now - ending.ended_at).total_seconds(), policy)
+
+
+def retry_by(verdict: JobVerdict) -> str | None:
+    """Who asked for this restart with `finishd retry`, if anybody did."""
+    revision = revision_of(verdict)
+    return revision.retry_by if revision else None
+
+
+def for_retry(policy: RestartConfig) -> RestartConfig:
+    """An administrator's word stands in for consent, but not against an opt-out."""
+    return replace(policy, opt_in_users=("*",), after_failed_step=True)
 
 
 def counts_as_failed(verdict: JobVerdict, policy: RestartConfig) -> bool:

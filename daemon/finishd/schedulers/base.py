@@ -6,7 +6,7 @@ A method that is not abstract does what suits a scheduler without quirks.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -221,6 +221,16 @@ class Control(ABC):
     def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
         """After `restart`: make the changes that had to wait for it. Safe to repeat."""
         return Fitted(changes)
+
+    def reschedule(
+        self, live: LiveJob, start_at: float, told: float | None, readmit: Collection[str]
+    ) -> bool:
+        """Move the start of the rerun of `live`, and exclude the nodes `readmit` no longer.
+
+        `told` is the start that it was last given. False if the rerun has begun, or if a person has
+        given it another. Safe to repeat.
+        """
+        return False
 
     def successors(self, live: LiveJob) -> list[Successor]:
         """The jobs that the attempt's end has let go, or is about to, in a few commands."""

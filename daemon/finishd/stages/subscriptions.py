@@ -12,4 +12,4 @@ TRIAGE = Subscription(
     only_if=lambda message: isinstance(message, FinishedMessage) and message.data.needs_verdict,
 )
 INCIDENTS = Subscription(Queue.INCIDENTS, ("verdict",))
-RESTART = Subscription(Queue.RESTART, ("verdict",))
+RESTART = Subscription(Queue.RESTART, ("verdict", "revised"))

@@ -1,6 +1,6 @@
 """What stops all restarts: a person's pause, and each cluster's breaker."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 
@@ -13,8 +13,10 @@ _BREAKERS = "restart.breakers"
 
 
 def paused(store: Store) -> Pause | None:
+    """None also once its time is up."""
     note = StoredNotes(store, _SCOPE).get("pause")
-    return msgspec.json.decode(note, type=Pause) if note else None
+    record = msgspec.json.decode(note, type=Pause) if note else None
+    return None if record and record.until and record.until <= datetime.now(UTC) else record
 
 
 def pause(store: Store, record: Pause) -> None:

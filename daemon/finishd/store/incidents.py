@@ -79,6 +79,11 @@ def victims(store: Store, incident_id: str) -> list[tuple[str, str]]:
     return store.db.execute(query, (incident_id,)).fetchall()
 
 
+def times_hit(store: Store, incident_id: str, job_id: str) -> int:
+    query = "SELECT count(*) FROM victims WHERE incident_id = ? AND job_id = ?"
+    return int(store.db.execute(query, (incident_id, job_id)).fetchone()[0])
+
+
 def kinds_of(store: Store, attempt_ids: list[str]) -> dict[str, IncidentKind]:
     """For those of the attempts that are victims."""
     query = "SELECT attempt_id, kind FROM victims WHERE attempt_id IN "

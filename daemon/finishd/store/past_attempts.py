@@ -11,6 +11,7 @@ from finishd.store.database import Store
 
 _DECODER = msgspec.json.Decoder(PastAttempt)
 _OF_JOB = "job_id = ? AND scheduler = ? AND cluster = ?"
+_IS_VICTIM = "attempt_id IN (SELECT attempt_id FROM victims)"
 
 
 def add(store: Store, verdict: JobVerdict, attempt: PastAttempt, live: LiveJob | None) -> None:
@@ -37,13 +38,13 @@ def set_granted(store: Store, verdict: JobVerdict, live: LiveJob, at: float | No
 def others(store: Store, verdict: JobVerdict, live: LiveJob) -> list[PastAttempt]:
     """The job's attempts other than the verdict's, oldest first."""
     rows = store.db.execute(
-        f"SELECT body, granted_at FROM past_attempts WHERE {_OF_JOB}"
+        f"SELECT body, granted_at, {_IS_VICTIM} FROM past_attempts WHERE {_OF_JOB}"
         " AND user = ? AND attempt_id != ? ORDER BY ended_at",
         (live.job_id, verdict.scheduler, verdict.cluster, live.user, verdict.attempt_id),
     )
     return [
-        msgspec.structs.replace(_DECODER.decode(body), granted=granted_at is not None)
-        for body, granted_at in rows
+        msgspec.structs.replace(_DECODER.decode(body), granted=at is not None, free=bool(victim))
+        for body, at, victim in rows
     ]
 
 
@@ -86,10 +87,13 @@ def _born_at(store: Store, verdict: JobVerdict, live: LiveJob) -> float | None:
 def granted_since(
     store: Store, verdict: JobVerdict, live: LiveJob, since: float
 ) -> tuple[int, int, int]:
-    """How many restarts went to the job's array, to its user and to its cluster."""
+    """How many restarts went to the job's array, to its user and to its cluster.
+
+    Those of an incident's victims do not count, even if they were granted before it was known.
+    """
     array, user, cluster = store.db.execute(
         "SELECT total(array_id = ? AND user = ?), total(user = ?), count(*) FROM past_attempts"
-        " WHERE granted_at > ? AND scheduler = ? AND cluster = ?",
+        f" WHERE granted_at > ? AND scheduler = ? AND cluster = ? AND NOT {_IS_VICTIM}",
         (live.array_id, live.user, live.user, since, verdict.scheduler, verdict.cluster),
     ).fetchone()
     return int(array), int(user), cluster

@@ -10,7 +10,7 @@ from finishd.model.ending import Ending, State, make_attempt_id
 from finishd.model.message import message_id, outcome_message
 from finishd.model.restarts import Plan, Step
 from finishd.model.verdict import Cause, JobVerdict
-from finishd.store import messages
+from finishd.store import messages, waits
 from finishd.store.database import Store
 
 _DECODER = msgspec.json.Decoder(Plan)
@@ -39,6 +39,16 @@ def at_step(store: Store, step: Step, due_by: float = 1e18) -> list[Plan]:
 
 def count(store: Store, step: Step) -> int:
     return int(store.db.execute("SELECT count(*) FROM plans WHERE step = ?", (step,)).fetchone()[0])
+
+
+def find(store: Store, attempt_id: str) -> Plan | None:
+    row = store.db.execute("SELECT body FROM plans WHERE attempt_id = ?", (attempt_id,)).fetchone()
+    return _DECODER.decode(row[0]) if row else None
+
+
+def of_victims(store: Store, incident_id: str) -> list[Plan]:
+    query = "SELECT body FROM plans JOIN victims USING (attempt_id) WHERE incident_id = ?"
+    return [_DECODER.decode(body) for (body,) in store.db.execute(query, (incident_id,))]
 
 
 def of_job(store: Store, job_id: str) -> list[Plan]:
@@ -118,4 +128,5 @@ def close(
 def prune(store: Store, cutoff: float) -> None:
     """Stop watching the jobs that were restarted before `cutoff`, and say so in their outcomes."""
     for plan in at_step(store, Step.WATCHING, cutoff):
-        close(store, plan, Result.UNKNOWN)
+        if not waits.find(store, plan.verdict.attempt_id):
+            close(store, plan, Result.UNKNOWN)

@@ -37,6 +37,10 @@ def find(store: Store, attempt_id: str) -> Wait | None:
     return _DECODER.decode(row[0]) if row else None
 
 
+def is_real(store: Store, attempt_id: str) -> bool:
+    return (wait := find(store, attempt_id)) is not None and not wait.dry
+
+
 def real(store: Store) -> list[Wait]:
     """Those that are no dry run, oldest first. Released ones stay until their trial is over."""
     found = store.db.execute("SELECT body FROM waits WHERE NOT dry")
@@ -77,9 +81,17 @@ def set_trial(store: Store, incident_id: str, state: Trial) -> None:
     StoredNotes(store, _TRIALS)[incident_id] = msgspec.json.encode(state)
 
 
-def end_dry_ones(store: Store, now: float) -> None:
-    """In a dry run nothing is released, so a wait lasts for its limit or its outage."""
+def any_left(store: Store) -> bool:
+    return store.db.execute("SELECT 1 FROM waits LIMIT 1").fetchone() is not None
+
+
+def tidy(store: Store, now: float) -> None:
+    """Drop the waits whose restart is no more. A dry one lasts for its limit or its outage."""
     with store.transaction() as db:
+        db.execute(
+            "DELETE FROM waits WHERE NOT dry AND released_at IS NULL"
+            " AND attempt_id NOT IN (SELECT attempt_id FROM plans)"
+        )
         db.execute(
             "DELETE FROM waits WHERE dry AND (until <= ?"
             " OR incident_id IN (SELECT id FROM incidents WHERE closed_at IS NOT NULL))",

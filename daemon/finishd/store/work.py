@@ -72,6 +72,22 @@ def put_off(store: Store, queue: Queue, later: Iterable[Work], due_at: float) ->
         )
 
 
+def first_fresh(store: Store, queue: Queue) -> int | None:
+    query = "SELECT min(seq) FROM work WHERE stage = ? AND due_at = 0"
+    seq: int | None = store.db.execute(query, (queue,)).fetchone()[0]
+    return seq
+
+
+def of_kind(store: Store, queue: Queue, kind: str) -> list[Work]:
+    """Whether or not it is due."""
+    return _as_work(store.db.execute(_SELECT + "kind = ?", (queue, kind)))
+
+
+def is_queued(store: Store, queue: Queue, job_id: str, message_id: str) -> bool:
+    rows = store.db.execute(_SELECT + "job_id = ? AND id = ?", (queue, job_id, message_id))
+    return rows.fetchone() is not None
+
+
 def any_left(store: Store, queue: Queue) -> bool:
     row = store.db.execute("SELECT 1 FROM work WHERE stage = ? LIMIT 1", (queue,)).fetchone()
     return row is not None

@@ -6,7 +6,7 @@ late or second command finds nothing, and that a hold which a person placed mean
 
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import timedelta
 from pathlib import Path
 
@@ -121,6 +121,28 @@ class CondorControl(Control):
         if edits := self._edits(live, changes):
             self._act("condor_qedit", "-constraint", this_hold, *edits)
         self._act("condor_release", "-reason", "restarted by finishd", "-constraint", this_hold)
+
+    def reschedule(
+        self, live: LiveJob, start_at: float, told: float | None, readmit: Collection[str]
+    ) -> bool:
+        """By a requirement, so that the job needs no hold."""
+        now = self.look_up([live.job_id]).get(live.job_id)
+        if now is None or now.phase is not Phase.PENDING or now.user != live.user:
+            return False
+        cluster, proc = live.job_id.split(".")
+        not_begun = (
+            f"ClusterId == {cluster} && ProcId == {proc} && JobStatus == 1"
+            f" && (NumShadowStarts > {(live.restarts or 0) + 1}) =!= true"
+        )
+        edits = ["FinishdNotBefore", str(int(start_at))]
+        edits += ["FinishdAvoidUntil", "0"] if readmit else []
+        if "FinishdNotBefore" not in (requirements := now.details["requirements"]):
+            edits += ["Requirements", f"({requirements}) && (time() >= MY.FinishdNotBefore)"]
+        try:
+            self._act("condor_qedit", "-constraint", not_begun, *edits)
+        except RefusedError:
+            return False
+        return True
 
     def _edits(self, live: LiveJob, changes: Changes) -> list[str]:
         edits = []

@@ -50,6 +50,12 @@ class SlurmCommands(Commands):
             raise SchedulerUnavailableError("scontrol show config names no cluster")
         return name
 
+    def requeue_delay_s(self) -> int:
+        """How long Slurm keeps a requeued job from starting."""
+        config = self._kept("scontrol", "show", "config")
+        said = dict(re.findall(r"\b(cred_expire|requeue_delay)=(\d+)", config))
+        return int(said.get("requeue_delay") or said.get("cred_expire") or 120)
+
     def has_database(self) -> bool:
         return self.setting("AccountingStorageType") == "accounting_storage/slurmdbd"
 

@@ -6,7 +6,8 @@ never a hold to release that might be a person's.
 """
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -38,6 +39,7 @@ from finishd_parsers.units import parse_count, parse_size_bytes
 # A job's processes can go on writing for KillWait after its end.
 _LAST_WORDS = timedelta(minutes=2)
 _MB = 2**20
+_CLOCKS_APART_S = 120
 
 
 class SlurmControl(Control):
@@ -193,6 +195,32 @@ class SlurmControl(Control):
             wait_s = math.ceil((changes.not_before - datetime.now(UTC)).total_seconds())
             settings += [f"StartTime=now+{wait_s}"] if wait_s > 0 else []
         return settings
+
+    def reschedule(
+        self, live: LiveJob, start_at: float, told: float | None, readmit: Collection[str]
+    ) -> bool:
+        now = self.look_up([live.job_id]).get(live.job_id)
+        if now is None or now.user != live.user or now.restarts != (live.restarts or 0) + 1:
+            return False
+        if now.phase not in (Phase.PENDING, Phase.HELD) or now.submitted_at is None:
+            return False
+        begin = parse_count(now.details["start_forecast"]) or 0
+        ours = any(abs(begin - each) <= _CLOCKS_APART_S for each in (told or 0, start_at))
+        if told and told > time.time() and begin > time.time() + _CLOCKS_APART_S and not ours:
+            return False
+        # A start earlier than Slurm's own would find the job's credential still revoked.
+        earliest = now.submitted_at.timestamp() + self._commands.requeue_delay_s() + 1
+        wait_s = max(math.ceil(max(start_at, earliest) - time.time()), 0)
+        try:
+            for part in now.components or (now,):
+                settings = [f"StartTime=now+{wait_s}"]
+                if readmit and (excluded := placement.excluded_nodes(self._commands, part)):
+                    kept = [node for node in excluded if node not in readmit]
+                    settings.append(f"ExcNodeList={compress_hostlist(kept)}")
+                self._commands.change("update", f"JobId={part.job_id}", *settings)
+        except RefusedError:
+            return False
+        return True
 
     def successors(self, live: LiveJob) -> list[Successor]:
         return self._chains.successors(live)

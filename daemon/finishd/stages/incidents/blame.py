@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from finishd.model.incident import Ended, Example, Incident
 from finishd.model.message import VerdictMessage, message_id, revised_message
 from finishd.model.verdict import JobVerdict
+from finishd.policy.outage import likeness
 from finishd.policy.overturn import overturn
 from finishd.store import incidents, messages
 from finishd.store.database import Store
@@ -27,11 +28,17 @@ def blame(store: Store, incident: Incident, victims: Sequence[Ended], now: datet
         if len(examples) < _EXAMPLES and verdict.user not in examples:
             examples[verdict.user] = Example.of(verdict)
     ends = [datetime.fromtimestamp(each.ended_at, UTC) for each in victims]
+    # A failure that only might be the outage's must not keep it open.
+    clear = [
+        end
+        for each, end in zip(victims, ends, strict=True)
+        if incident.likeness in (None, likeness(each))
+    ]
     spread = (node for each in victims for node in each.nodes) if incident.likeness else ()
     incident = replace(
         incident,
         began_at=min([incident.began_at, *ends]),
-        last_failure_at=max([incident.last_failure_at, *ends]),
+        last_failure_at=max([incident.last_failure_at, *clear]),
         failures=incident.failures + len(victims),
         nodes=tuple(sorted({*incident.nodes, *spread})[:_MOST_NAMES]),
         users=tuple(

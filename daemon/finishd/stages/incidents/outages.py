@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import structlog
 
@@ -49,10 +50,11 @@ class Outages:
         self, outage: Incident, recent: Recent, failures: Sequence[Ended], now: datetime
     ) -> None:
         passed_at = waits.trial(self._store, outage.incident_id).passed_at
+        hits = partial(incidents.times_hit, self._store, outage.incident_id)
         victims = [
             each
             for each in failures
-            if not each.victim_of and joins(each, outage, recent.size, passed_at=passed_at)
+            if not each.victim_of and joins(each, outage, recent, hits(each.job_id), passed_at)
         ]
         if victims:
             blame(self._store, outage, victims, now)

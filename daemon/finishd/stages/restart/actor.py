@@ -16,15 +16,15 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes, DecisionKind
 from finishd.model.live import LiveJob
 from finishd.model.message import decision_message
-from finishd.model.restarts import Load, Plan, Step
+from finishd.model.restarts import Plan, Step
 from finishd.policy.answers import Code, Decline
+from finishd.policy.brakes import refuse_breaker, refuse_pause
 from finishd.policy.chains import may_clear_up, refuse_successors, warn_of_stranded
 from finishd.policy.confirm import confirm
-from finishd.policy.decide import refuse_brakes
 from finishd.policy.moved import Movement, movement
-from finishd.policy.screen import refuse_age
+from finishd.policy.screen import for_retry, refuse_age
 from finishd.schedulers.base import Control, RefusedError
-from finishd.stages.restart.decider import Decider, make_decision
+from finishd.stages.restart.decider import Decider
 from finishd.stages.restart.schedulers import RETRY_S, Schedulers
 from finishd.store import messages, past_attempts, plans
 from finishd.store.database import Store
@@ -144,7 +144,8 @@ class Actor:
         )
         moved = movement(plan, live, same)
         in_place = moved in (Movement.NONE, Movement.NONE_SEEN)
-        return live, moved, confirm(verdict, live, in_place, self._decider.policy)
+        policy = for_retry(self._decider.policy) if plan.retry_by else self._decider.policy
+        return live, moved, confirm(verdict, live, in_place, policy)
 
     def _refused(self, plan: Plan, control: Control, error: RefusedError) -> bool:
         _, moved, refusal = self._look(plan, control)
@@ -189,18 +190,23 @@ class Actor:
     def _second_thoughts(self, plan: Plan) -> Decline | None:
         """A reload, a pause or a storm may have come since the plan was made."""
         policy, now = self._decider.policy, datetime.now(UTC)
-        if policy.mode_for(plan.verdict.cause) is not Mode.ENFORCE:
+        if policy.mode_for(plan.verdict.cause) is not Mode.ENFORCE and not plan.retry_by:
             return _SWITCHED_OFF
         load = self._decider.load(plan.verdict, plan.live, now)
-        overdue_s = now.timestamp() - plan.due_at
-        brakes = Load(pause=load.pause, breaker=load.breaker)
-        return refuse_brakes(brakes) or refuse_age(overdue_s, policy)
+        if plan.waits_for:
+            # Either it has been let go, or the scheduler is to keep it waiting.
+            return None
+        breaker = None if plan.retry_by else refuse_breaker(load)
+        return refuse_pause(load) or breaker or refuse_age(now.timestamp() - plan.due_at, policy)
 
     def _succeed(self, plan: Plan, changes: Changes, warnings: Sequence[str]) -> None:
         verdict, now = plan.verdict, datetime.now(UTC)
-        decision = make_decision(
-            *(verdict, DecisionKind.RESTARTED, plan.code, plan.reason, changes),
+        decision = self._decider.decision(
+            *(verdict, DecisionKind.RESTARTED, plan.code, plan.reason),
+            changes=changes,
             warnings=[*plan.warnings, *warnings],
+            waits_for=plan.waits_for,
+            revision=plan.revision,
         )
         with self._store.transaction():
             plans.save(self._store, replace(plan, step=Step.WATCHING, due_at=now.timestamp()))
@@ -215,7 +221,7 @@ class Actor:
 
     def _give_up(self, plan: Plan, kind: DecisionKind, code: Code, reason: str) -> bool:
         verdict = plan.verdict
-        decision = make_decision(verdict, kind, code, reason)
+        decision = self._decider.decision(verdict, kind, code, reason, revision=plan.revision)
         with self._store.transaction():
             plans.drop(self._store, plan)
             if kind is DecisionKind.DECLINED and code is not Code.SUPERSEDED:

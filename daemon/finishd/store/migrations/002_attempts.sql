@@ -62,7 +62,7 @@ CREATE TABLE victims (
     incident_id TEXT NOT NULL,
     kind TEXT NOT NULL
 ) WITHOUT ROWID;
-CREATE INDEX victims_by_incident ON victims (incident_id);
+CREATE INDEX victims_by_incident ON victims (incident_id, job_id);
 
 -- Restarts that wait for an outage, a cap, the breaker or a pause to end.
 CREATE TABLE waits (

@@ -13,7 +13,7 @@ from finishd.model.restarts import Step
 from finishd.model.verdict import Cause
 from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
-from finishd.stages.restart import actor
+from finishd.stages.restart import actor, cases
 from finishd.stages.restart import stage as loop
 from finishd.stages.restart.stage import RestartStage
 from finishd.store import brakes, messages, plans
@@ -75,7 +75,7 @@ class Stand:
 
 @pytest.fixture
 def stand(tmp_path, monkeypatch):
-    for module in (actor, loop):
+    for module in (actor, cases, loop):
         monkeypatch.setattr(module, "RETRY_S", 0.02)
     with Store(tmp_path / "state", [subscriptions.RESTART]) as store:
         yield Stand(tmp_path, store)
