@@ -94,7 +94,7 @@ def _chosen(store: Store, job_ids: tuple[str, ...], query: Query) -> Iterator[Jo
     named = [task for job_id in job_ids for task in stories.tasks_of(store, job_id) or [job_id]]
     lasts = [
         story
-        for job_id in dict.fromkeys(named or reversed((matching or {}).values()))
+        for job_id in dict.fromkeys(named or list((matching or {}).values())[::-1])
         for story in _last_attempts(store, job_id)
         if story.verdict and (matching is None or story.ending.attempt_id in matching)
     ]

@@ -6,7 +6,7 @@ from enum import StrEnum
 import msgspec
 
 from finishd.model.ending import Ending, Scheduler, Time
-from finishd.model.verdict import Cause, JobVerdict
+from finishd.model.verdict import Cause, DecidedBy, JobVerdict
 
 
 class IncidentKind(StrEnum):
@@ -55,7 +55,7 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     users: tuple[str, ...] = ()
     examples: tuple[Example, ...] = ()
     likeness: str | None = None
-    """What the failures of an outage have in common: a cause, or the id of a rule."""
+    """What the failures of an outage have in common: a cause, a rule's id or a fingerprint."""
 
 
 def make_incident_id(kind: IncidentKind, mark: str) -> str:
@@ -75,7 +75,10 @@ class Ended(msgspec.Struct, kw_only=True, gc=False):
     ended_at: float
     cause: Cause | None = None
     """As first judged, whatever an incident has made of it. None if the attempt completed."""
-    rule: str | None = None
+    sign: str | None = None
+    """The rule that named the cause, or the fingerprint of the scheduler's word on it."""
+    wordless: bool = False
+    """Whether no line of its log tells of the failure."""
     suspect_nodes: tuple[str, ...] = ()
     victim_of: IncidentKind | None = None
 
@@ -92,6 +95,11 @@ class Ended(msgspec.Struct, kw_only=True, gc=False):
             started_at=ending.started_at.timestamp() if ending.started_at else None,
             ended_at=ending.ended_at.timestamp(),
             cause=failed.cause if failed else None,
-            rule=failed.rule if failed else None,
+            sign=failed and _sign(failed),
+            wordless=failed is not None and not failed.evidence,
             suspect_nodes=failed.suspect_nodes if failed else (),
         )
+
+
+def _sign(verdict: JobVerdict) -> str | None:
+    return verdict.fingerprint if verdict.decided_by is DecidedBy.SCHEDULER else verdict.rule

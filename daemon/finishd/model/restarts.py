@@ -103,6 +103,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """What came instead of an answer to the last command."""
     accepted: bool = False
     """Whether the scheduler is known to have taken the command."""
+    adjusted: bool = False
+    """Whether the job has been changed, so that `changes` are those that were made."""
     tries: int = 0
     waits_for: str | None = None
     """What has held it back, even if that is over."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from finishd.model.incident import Ended, Incident, IncidentKind
@@ -14,12 +14,10 @@ WINDOW_S = 300
 
 _SHARED = (Cause.FILESYSTEM, Cause.NETWORK, Cause.SERVICE, Cause.HANG)
 _OF_NODES = (Cause.GPU_HARDWARE, Cause.NODE_FAILURE)
-_MISTAKEN = {
-    **dict.fromkeys((Cause.DATA, Cause.PERMISSION, Cause.DISK_FULL), Cause.FILESYSTEM),
-    **dict.fromkeys((Cause.ENVIRONMENT, Cause.CONFIGURATION), Cause.SERVICE),
-}
-"""What a job seems to have done wrong when the cluster fails it, and what is then behind it."""
 _LIKE_LOST_FILES = (Cause.DATA, Cause.PERMISSION, Cause.DISK_FULL, Cause.ENVIRONMENT)
+"""To a job, a lost filesystem also looks like a missing file or program."""
+_LIKE_LOST_LOGS = (Cause.UNKNOWN, Cause.CONFIGURATION)
+"""And it may be unable to open its log, or to write its last words."""
 
 _LEAST_USERS = 3
 _LEAST_USERS_TO_OVERTURN = 4
@@ -46,7 +44,7 @@ def likeness(attempt: Ended) -> str | None:
     """What another failure must share with this one. None if no outage looks like it."""
     if attempt.cause in _SHARED or attempt.cause in _OF_NODES:
         return attempt.cause
-    return attempt.rule if attempt.cause in _MISTAKEN else None
+    return attempt.sign if _may_have_lost_files(attempt) else None
 
 
 def find_outage(recent: Recent, latest: Ended) -> Outage | None:
@@ -57,12 +55,12 @@ def find_outage(recent: Recent, latest: Ended) -> Outage | None:
     near = _near(recent, since, latest.ended_at + WINDOW_S)
     failed = [each for each in near if not each.victim_of and likeness(each) == alike]
     users, nodes = {each.user for each in failed}, {node for each in failed for node in each.nodes}
-    overturns = latest.cause in _MISTAKEN
+    overturns = alike != latest.cause
     apart = _apart(failed)
     if (
         len(users) < (_LEAST_USERS_TO_OVERTURN if overturns else _LEAST_USERS)
         or len(failed) < _LEAST_FAILURES
-        or not _is_spread(apart)
+        or not (_is_spread(apart) or (latest.cause in _SHARED and _has_one_node(recent, failed)))
         or (latest.cause in _OF_NODES and len(_blamed(failed)) < _WIDE * recent.size)
         # A class may all make one mistake, but then others' jobs still run.
         or (overturns and 2 * len(failed) < len(near))
@@ -75,46 +73,66 @@ def find_outage(recent: Recent, latest: Ended) -> Outage | None:
     )
     if _poisson_tail(count, _usual(recent, alike, since)) > _CHANCE:
         return None
-    cause = _MISTAKEN.get(latest.cause, latest.cause)
+    cause = Cause.FILESYSTEM if overturns else latest.cause
     victims = [each for each in near if not each.victim_of and _fits(each, alike, cause)]
     summary = (
-        f"{len(failed)} jobs of {len(users)} users failed alike ({alike}) on {len(nodes)} nodes "
+        f"{len(failed)} jobs of {len(users)} users failed alike ({alike}) on {len(nodes)} "
+        f"{'node' if len(nodes) == 1 else 'nodes'} "
         f"within {max(each.ended_at for each in failed) - failed[0].ended_at:.0f} s."
     )
     first = failed[0].ended_at
     return Outage(alike, cause, summary, [each for each in victims if each.ended_at >= first])
 
 
-def joins(
-    attempt: Ended, outage: Incident, recent: Recent, hits: int, passed_at: float | None
-) -> bool:
-    """Whether a later failure is the outage's.
+def further_victims(
+    failures: Iterable[Ended],
+    outage: Incident,
+    recent: Recent,
+    hits: Callable[[str], int],
+    passed_at: float | None,
+) -> list[Ended]:
+    """The later failures that are the outage's.
 
-    `hits` is how often the outage has ended this job, and `passed_at` when a wave last got through.
+    `hits` says how often it has ended a job, and `passed_at` when a wave last got through.
     """
-    if not _fits(attempt, outage.likeness, outage.cause):
-        return False
-    if attempt.ended_at < outage.began_at.timestamp() - WINDOW_S:
-        return False
-    if outage.closed_at and attempt.ended_at > outage.closed_at.timestamp():
-        return False
-    clear = likeness(attempt) == outage.likeness
-    if passed_at is None or attempt.ended_at <= passed_at:
-        late = attempt.ended_at > outage.last_failure_at.timestamp() + _LATE_S
-        return clear or hits > 0 or not late
+    fitting = [each for each in failures if _is_within(each, outage)]
+    before = [each for each in fitting if passed_at is None or each.ended_at <= passed_at]
+    late = outage.last_failure_at.timestamp() + _LATE_S
+    victims = [
+        each
+        for each in before
+        if likeness(each) == outage.likeness or each.ended_at <= late or hits(each.job_id)
+    ]
+    if passed_at is None or len(before) == len(fitting):
+        return victims
     # The cluster has been seen to work. What goes on failing may be a few nodes, or one user.
-    few_nodes = len(outage.nodes) < _WIDE * recent.size
-    if not clear or (few_nodes and not set(attempt.nodes).isdisjoint(outage.nodes)):
-        return False
+    own = set(outage.nodes) if len(outage.nodes) < _WIDE * recent.size else set()
     since = _near(recent, passed_at, math.inf)
-    others = (each for each in since if each.user != attempt.user)
-    return hits == 1 or any(likeness(each) == outage.likeness for each in others)
+    users = {each.user for each in since if likeness(each) == outage.likeness}
+    return victims + [
+        each
+        for each in fitting
+        if each.ended_at > passed_at
+        and own.isdisjoint(each.nodes)
+        and (hits(each.job_id) == 1 or (len(users) > 1 and likeness(each) == outage.likeness))
+    ]
+
+
+def _is_within(attempt: Ended, outage: Incident) -> bool:
+    until = outage.closed_at.timestamp() if outage.closed_at else math.inf
+    in_time = outage.began_at.timestamp() - _LATE_S <= attempt.ended_at <= until
+    return in_time and not attempt.victim_of and _fits(attempt, outage.likeness, outage.cause)
 
 
 def quiet_needed_s(outage: Incident) -> float:
     """A long outage needs a longer calm before it counts as over."""
     shortest, longest = _QUIET_S
     return min(max((outage.last_failure_at - outage.began_at).total_seconds(), shortest), longest)
+
+
+def is_one_nodes(outage: Incident, recent: Recent) -> bool:
+    """Whether what seemed to be the whole cluster has turned out to be one node of several."""
+    return len(outage.nodes) == 1 and recent.size > 1
 
 
 def mark_outages(attempts: Iterable[Ended]) -> None:
@@ -136,9 +154,13 @@ def mark_outages(attempts: Iterable[Ended]) -> None:
 
 
 def _fits(attempt: Ended, alike: str | None, cause: Cause) -> bool:
-    """To a job, a lost filesystem also looks like a missing file or program."""
-    lost_files = cause is Cause.FILESYSTEM and attempt.cause in _LIKE_LOST_FILES
+    lost_files = cause is Cause.FILESYSTEM and _may_have_lost_files(attempt)
     return lost_files or likeness(attempt) == alike
+
+
+def _may_have_lost_files(attempt: Ended) -> bool:
+    lost_log = attempt.wordless and attempt.cause in _LIKE_LOST_LOGS
+    return lost_log or attempt.cause in _LIKE_LOST_FILES
 
 
 def _near(recent: Recent, since: float, until: float) -> list[Ended]:
@@ -175,6 +197,11 @@ def _is_spread(groups: Sequence[set[str]]) -> bool:
     """Several users must fail away from the worst node, or one stray failure would do."""
     others = sorted(groups, key=len)[:-1]
     return len({user for group in others for user in group}) >= 2
+
+
+def _has_one_node(recent: Recent, failed: Sequence[Ended]) -> bool:
+    """A pool may be one machine. By the time that a rerun has failed too, others would show."""
+    return recent.size == 1 and len({each.job_id for each in failed}) < len(failed)
 
 
 def _usual(recent: Recent, alike: str, before: float) -> float:

@@ -26,15 +26,15 @@ periodic_hold_subcode = 102
 HOG = f"""python3 -c 'import sys, time; x = b"x" * 150 * 2**20; time.sleep(float(sys.argv[1]))' "$({FIRST} && echo 600 || echo 0)" """
 
 
-def submit(pool, script, *lines):
-    folder = pool.workdir()
+def submit(pool, script, *lines, user=labs.USER):
+    folder = pool.workdir(user)
     # Events are dated to the second, so each attempt takes one.
     (folder / "job.sh").write_text(
         f"PATH=/usr/bin:/bin:/usr/local/bin\necho run >>runs\nsleep 1\n{script}\n"
     )
     description = "executable = /bin/sh\narguments = job.sh\noutput = out\nerror = err\n"
     description += "\n".join([*lines, "queue\n"])
-    said = pool.run("condor_submit", "-terse", user=labs.USER, cwd=folder, stdin=description)
+    said = pool.run("condor_submit", "-terse", user=user, cwd=folder, stdin=description)
     return SimpleNamespace(id=said.split()[0], runs=lambda: _count_lines(folder / "runs"))
 
 

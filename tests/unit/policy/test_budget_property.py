@@ -91,7 +91,9 @@ def test_the_policy_never_exceeds_a_budget(store, policy, scheduler_counts, hist
                 answer = decider.screen(said, now) or decider.decide(said, state, True, now)
                 if not isinstance(answer, Restart):
                     continue
-                decider.grant(said, state, now)
+                decider.grant(said, state, None if answer.waits_for else now)
+                if answer.waits_for:
+                    continue
                 grants.append((now, user, array_id))
                 job.memory_bytes = answer.changes.memory_bytes or job.memory_bytes
                 assert [at for at, *_ in grants].count(now) == 1

@@ -77,9 +77,9 @@ def test_by_default_only_faults_of_the_cluster_are_restarted():
         *((obstacle, {"job": live(obstacle=obstacle)}) for obstacle in Obstacle),
         ("already_decided", {"past": earlier({})}),
         ("budget_spent", {"job": live(restarts=5)}),
-        ("array_cap", {"job": live(array_id="7"), "load": Load(array=20)}),
-        ("user_cap", {"load": Load(user=30, cluster=40)}),
-        ("breaker_open", {"load": Load(cluster=40)}),
+        ("array_cap", {"job": live(array_id="7"), "load": Load(array=20, user_waiting=200)}),
+        ("user_cap", {"load": Load(user=30, cluster=40), "max_waiting": 0}),
+        ("breaker_open", {"load": Load(cluster=40, waiting=2000)}),
     ],
 )
 def test_each_refusal_has_its_code_and_a_sentence(code, case):

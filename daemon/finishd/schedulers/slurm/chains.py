@@ -30,7 +30,7 @@ class Chains:
         return self._search(self._ended(live), guess=True)
 
     def take_back(self, live: LiveJob) -> list[Successor]:
-        parent = self._now(live)
+        parent = self._requeued(live)
         rerun = parent.listing.by_raw_id.get(parent.raw_id)
         # The rerun may have been cancelled here just before a crash.
         if rerun is None or rerun.started is not None:

@@ -17,7 +17,7 @@ from finishd.config.settings import Config
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending
 from finishd.model.live import LiveJob, Obstacle, Phase, Successor
-from finishd.schedulers.base import Children, Control, Fitted, RefusedError
+from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, Fitted, RefusedError
 from finishd.schedulers.gateway import Gateway
 from finishd.schedulers.jobs import (
     absolute,
@@ -53,6 +53,7 @@ class SlurmControl(Control):
         self._zone = config.zone
         self._cluster: str | None = None
         self._dialect = Dialect()
+        self._last_requeue = "", 0.0
         self._accounting = Gateway(
             "sacct", "failed nodes and the logs of purged jobs may not be found"
         )
@@ -159,17 +160,16 @@ class SlurmControl(Control):
 
     def restart(self, live: LiveJob, changes: Changes) -> None:
         self._commands.change("requeue", live.job_id)
+        self._last_requeue = live.job_id, time.monotonic()
 
     def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
         if changes == Changes():
             return Fitted(changes)
-        now = self.look_up([live.job_id]).get(live.job_id)
-        waits = now is not None and now.phase in (Phase.PENDING, Phase.HELD)
-        if now is None or not waits or now.restarts != (live.restarts or 0) + 1:
+        job_id, requeued_at = self._last_requeue
+        just_requeued = job_id == live.job_id and time.monotonic() - requeued_at < LISTING_LIFE_S
+        if not just_requeued and self._pending_rerun(live) is None:
             return Fitted(Changes(), ("The job had started again before it could be changed.",))
-        # A start earlier than Slurm's own would find the job's credential still revoked.
-        forecast = parse_count(now.details["start_forecast"]) or 0
-        if changes.not_before and changes.not_before.timestamp() <= forecast:
+        if changes.not_before and changes.not_before.timestamp() <= self._earliest(time.time()):
             changes = replace(changes, not_before=None)
         try:
             for part in live.components or (live,):
@@ -178,6 +178,16 @@ class SlurmControl(Control):
         except RefusedError as error:
             return Fitted(Changes(), (f"The job runs again unchanged: {error}.",))
         return Fitted(changes)
+
+    def _pending_rerun(self, live: LiveJob) -> LiveJob | None:
+        now = self.look_up([live.job_id]).get(live.job_id)
+        if now is None or now.user != live.user or now.restarts != (live.restarts or 0) + 1:
+            return None
+        return now if now.phase in (Phase.PENDING, Phase.HELD) else None
+
+    def _earliest(self, requeued_at: float) -> float:
+        """A start before Slurm's own would find the job's credential still revoked."""
+        return requeued_at + self._commands.requeue_delay_s() + 1
 
     def _settings(self, job: LiveJob, changes: Changes) -> list[str]:
         settings = []
@@ -199,17 +209,13 @@ class SlurmControl(Control):
     def reschedule(
         self, live: LiveJob, start_at: float, told: float | None, readmit: Collection[str]
     ) -> bool:
-        now = self.look_up([live.job_id]).get(live.job_id)
-        if now is None or now.user != live.user or now.restarts != (live.restarts or 0) + 1:
-            return False
-        if now.phase not in (Phase.PENDING, Phase.HELD) or now.submitted_at is None:
+        if (now := self._pending_rerun(live)) is None or now.submitted_at is None:
             return False
         begin = parse_count(now.details["start_forecast"]) or 0
         ours = any(abs(begin - each) <= _CLOCKS_APART_S for each in (told or 0, start_at))
         if told and told > time.time() and begin > time.time() + _CLOCKS_APART_S and not ours:
             return False
-        # A start earlier than Slurm's own would find the job's credential still revoked.
-        earliest = now.submitted_at.timestamp() + self._commands.requeue_delay_s() + 1
+        earliest = self._earliest(now.submitted_at.timestamp())
         wait_s = max(math.ceil(max(start_at, earliest) - time.time()), 0)
         try:
             for part in now.components or (now,):

@@ -1,6 +1,6 @@
 """Open outages, add to them, and close them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
@@ -8,7 +8,15 @@ import structlog
 
 from finishd.model.ending import Scheduler
 from finishd.model.incident import Ended, Incident, IncidentKind, make_incident_id
-from finishd.policy.outage import WINDOW_S, Outage, find_outage, joins, likeness, quiet_needed_s
+from finishd.policy.outage import (
+    WINDOW_S,
+    Outage,
+    find_outage,
+    further_victims,
+    is_one_nodes,
+    likeness,
+    quiet_needed_s,
+)
 from finishd.policy.recent import Recent
 from finishd.stages.incidents.blame import blame
 from finishd.store import incidents, waits
@@ -24,7 +32,7 @@ class Outages:
     def consider(
         self, where: tuple[Scheduler, str], recent: Recent, failures: Sequence[Ended], now: datetime
     ) -> None:
-        if not (failures := [each for each in failures if likeness(each)]):
+        if not failures:
             return
         known = incidents.since(self._store, now.timestamp() - 3 * WINDOW_S)
         known = [each for each in known if (each.scheduler, each.cluster) == where]
@@ -33,30 +41,30 @@ class Outages:
         for outage in known:
             if outage.likeness:
                 self._add(outage, recent, failures, now)
-        left = (each for each in failures if not each.victim_of and bad.isdisjoint(each.nodes))
-        for latest in {likeness(each): each for each in left}.values():
+        left = (each for each in failures if likeness(each) and bad.isdisjoint(each.nodes))
+        for latest in {likeness(each): each for each in left if not each.victim_of}.values():
             if not latest.victim_of and (found := find_outage(recent, latest)):
                 self._add(self._open(where, found, now), recent, failures, now)
 
-    def tick(self, now: datetime) -> None:
+    def tick(self, clusters: Mapping[tuple[Scheduler, str], Recent], now: datetime) -> None:
         for outage in incidents.still_open(self._store, IncidentKind.OUTAGE):
             quiet_s = (now - outage.last_failure_at).total_seconds()
-            if quiet_s >= quiet_needed_s(outage) and not waits.hold_open(self._store, outage):
+            recent = clusters.get((outage.scheduler, outage.cluster))
+            if recent and is_one_nodes(outage, recent):
+                because = f"Jobs on other nodes than {outage.nodes[0]} do not fail like that."
+            elif quiet_s >= quiet_needed_s(outage) and not waits.hold_open(self._store, outage):
                 because = f"No job has failed like that for {quiet_s:.0f} s, and none waits."
-                incidents.close(self._store, outage.incident_id, now, because)
-                log.info("outage_ended", incident=outage.incident_id, failures=outage.failures)
+            else:
+                continue
+            incidents.close(self._store, outage.incident_id, now, because)
+            log.info("outage_ended", incident=outage.incident_id, because=because)
 
     def _add(
         self, outage: Incident, recent: Recent, failures: Sequence[Ended], now: datetime
     ) -> None:
         passed_at = waits.trial(self._store, outage.incident_id).passed_at
         hits = partial(incidents.times_hit, self._store, outage.incident_id)
-        victims = [
-            each
-            for each in failures
-            if not each.victim_of and joins(each, outage, recent, hits(each.job_id), passed_at)
-        ]
-        if victims:
+        if victims := further_victims(failures, outage, recent, hits, passed_at):
             blame(self._store, outage, victims, now)
 
     def _open(self, where: tuple[Scheduler, str], found: Outage, now: datetime) -> Incident:

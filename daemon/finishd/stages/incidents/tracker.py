@@ -49,5 +49,5 @@ class Tracker:
 
     def tick(self, now: datetime) -> None:
         """What depends on time, or on other stages. Call it inside a transaction."""
-        self._outages.tick(now)
+        self._outages.tick(self._recent, now)
         self._nodes.tick(self._recent, now)

@@ -74,7 +74,15 @@ class Actor:
                 if not self._restart(plan, control):
                     return
                 plan = self._save(replace(plan, accepted=True))
-            changes, warnings = control.adjust(plan.live, plan.changes)
+            if not plan.adjusted:
+                changes, warnings = control.adjust(plan.live, plan.changes)
+                warnings = (*plan.warnings, *warnings)
+                plan = replace(plan, adjusted=True, changes=changes, warnings=warnings)
+                if plan.waits_for and control.forgets_soon and changes.not_before:
+                    # It cannot start now, and many more may have to be saved from the purge. The
+                    # rest is done in the next step, with one listing for all.
+                    self._save(plan)
+                    return
             # The check and the command are two steps, and a successor can start between them.
             if refusal := refuse_successors(control.take_back(plan.live)):
                 reason = f"{refusal.reason} The job had just been requeued, and was cancelled."
@@ -97,7 +105,7 @@ class Actor:
             return
         self._schedulers.answered(scheduler)
         stranded = warn_of_stranded(children.stranded, children.remedy)
-        self._succeed(plan, replace(changes, revived_jobs=children.revived), [*warnings, *stranded])
+        self._succeed(plan, replace(plan.changes, revived_jobs=children.revived), stranded)
 
     def _restart(self, plan: Plan, control: Control) -> bool:
         """Whether the job is on its way again. If not, the plan has been put off or given up."""

@@ -18,7 +18,7 @@ from finishd.store.database import Queue, Store
 from finishd.store.work import Work
 
 _BATCH = 2500
-_SHARE_OF_A_STEP_S = 3
+_SHARE_OF_A_STEP_S = 2
 """For each of its three kinds of command. Short, since a restart that an outage has overtaken must
 be held back before the scheduler starts it."""
 

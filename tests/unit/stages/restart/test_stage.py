@@ -16,7 +16,7 @@ from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.restart import actor, cases
 from finishd.stages.restart import stage as loop
 from finishd.stages.restart.stage import RestartStage
-from finishd.store import brakes, messages, plans
+from finishd.store import brakes, messages, plans, waits
 from finishd.store.database import Store
 from tests.support import verdicts as builders
 from tests.support.commands import finishd, json_lines
@@ -270,7 +270,8 @@ def test_pause_declines_until_resume(stand):
 def test_ten_thousand_failed_tasks_cost_a_handful_of_queries_and_meet_the_arrays_cap(stand):
     stand.set(max_per_array=3)
     stand.fail(*(ending(f"7[{index}]") for index in range(1, 10_001)))
-    assert stand.codes() == ["restartable_cause"] * 3 + ["array_cap"] * 9997
+    assert stand.codes() == ["restartable_cause"] * 3 + ["array_cap"] * 9797
+    assert waits.counts(stand.store) == {("array_cap", None): 200}
     assert len(stand.lsf.calls("bjobs")) <= 10
     assert brakes.open_breakers(stand.store, datetime.now(UTC)) == []
 
