@@ -205,7 +205,7 @@ def _print_nodes(report: Failures, zone: tzinfo, top: int | None) -> None:
     for node in nodes:
         place = f" of {node.cluster}" if len(report.clusters) > 1 else ""
         click.secho(printable(node.node + place), fg="red", bold=True)
-        _say(wording.about_node(node), indent=2)
+        _say(wording.about_node(node, zone), indent=2)
         for each in node.examples:
             words = (each.evidence or each.summary or str(each.cause)).strip()[:200]
             when = wording.day(each.ended_at, zone)

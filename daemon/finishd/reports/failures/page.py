@@ -78,6 +78,7 @@ def render_page(
         chart=_chart(failures, cases, zone),
         remarks=remarks,
         wording=wording,
+        zone=zone,
         period=wording.period(failures, zone),
         origins=_ORIGIN_NAMES,
         top=top or None,

@@ -59,6 +59,8 @@ class Case(msgspec.Struct, kw_only=True, gc=False):
     fingerprint: str | None = None
     suspect_nodes: tuple[str, ...] = ()
     checkpointed: bool = False
+    first_judged: tuple[Cause | None, str | None, tuple[str, ...]] | None = None
+    """The cause, rule and suspect nodes, whatever an incident has made of them."""
 
 
 class Period:
@@ -143,6 +145,7 @@ class Period:
         case.evidence = verdict.evidence[0].text if verdict.evidence else None
         case.fingerprint = verdict.fingerprint
         case.suspect_nodes = verdict.suspect_nodes
+        case.first_judged = case.first_judged or (case.cause, verdict.rule, case.suspect_nodes)
         case.checkpointed = bool(verdict.progress and verdict.progress.last_checkpoint is not None)
 
     def add_store(self, store: Store, progress: Progress = no_progress) -> None:

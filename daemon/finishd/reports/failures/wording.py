@@ -44,12 +44,17 @@ def headline(failures: Failures) -> str:
     return text
 
 
-def about_node(node: SuspectNode) -> str:
+def about_node(node: SuspectNode, zone: tzinfo) -> str:
     how = {"hardware": " through hardware or the network", "cluster": " through the cluster"}
     whose = f", for {counted(len(node.users), 'user')}" if node.users else ""
     odds = "under 1 in a million" if node.p_value < 1e-6 else f"1 in {_rounded(1 / node.p_value):,}"
+    when = ""
+    if node.since and node.until:
+        since, until = (each.astimezone(zone) for each in (node.since, node.until))
+        last_day = "" if since.date() == until.date() else f"{day(until, zone)} "
+        when = f"From {day(since, zone)} {since:%H:%M} to {last_day}{until:%H:%M}, "
     text = (
-        f"{node.failures:,} of its {counted(node.attempts, 'attempt')} failed"
+        f"{when}{node.failures:,} of its {counted(node.attempts, 'attempt')} failed"
         f"{how.get(node.counted, '')}{whose}. From similar jobs on other nodes one would expect "
         f"{node.expected_failures:,.1f}. The chance of so many on a healthy node is {odds}."
     )
