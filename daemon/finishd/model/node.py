@@ -1,8 +1,54 @@
 """What finishd holds against a node, and what it did about it."""
 
+from datetime import datetime, timedelta
+from enum import StrEnum
+
 import msgspec
 
-from finishd.model.ending import Scheduler
+from finishd.model.ending import Scheduler, Time
+
+PROBATION = timedelta(days=1)
+"""A quarter of the nodes that return to service fail again within this time."""
+
+
+class Grounds(StrEnum):
+    """On whose word a node is suspected."""
+
+    USERS = "users"
+    KERNEL = "kernel"
+    SCHEDULER = "scheduler"
+
+
+class Service(StrEnum):
+    """Whether a suspect node still gets jobs, as far as finishd knows."""
+
+    IN_SERVICE = "in_service"
+    DRAINING = "draining"
+    """The command is about to be given, or has been and is not confirmed."""
+    DRAINED = "drained"
+    TAKEN_OUT = "taken_out"
+    """By somebody else."""
+    RETURNED = "returned"
+
+
+class Suspicion(msgspec.Struct, frozen=True, kw_only=True):
+    """The node's side of an incident. `witnesses` is how many users' failures opened it."""
+
+    incident_id: str
+    scheduler: Scheduler
+    cluster: str
+    node: str
+    grounds: Grounds
+    witnesses: int = 0
+    service: Service = Service.IN_SERVICE
+    returned_at: Time | None = None
+
+    @property
+    def is_out(self) -> bool:
+        return self.service in (Service.DRAINING, Service.DRAINED, Service.TAKEN_OUT)
+
+    def on_probation(self, now: datetime) -> bool:
+        return self.returned_at is not None and now < self.returned_at + PROBATION
 
 
 class NodeReport(msgspec.Struct, frozen=True, kw_only=True):
@@ -11,3 +57,13 @@ class NodeReport(msgspec.Struct, frozen=True, kw_only=True):
     cluster: str
     incident_id: str
     reason: str
+
+    @classmethod
+    def of(cls, suspicion: Suspicion, reason: str) -> "NodeReport":
+        return cls(
+            node=suspicion.node,
+            scheduler=suspicion.scheduler,
+            cluster=suspicion.cluster,
+            incident_id=suspicion.incident_id,
+            reason=reason,
+        )

@@ -77,3 +77,13 @@ CREATE TABLE waits (
     released_at REAL,
     body BLOB NOT NULL
 );
+
+-- For each incident of a node: the grounds, and what was done. `out` is set while it gets no jobs.
+CREATE TABLE suspicions (
+    incident_id TEXT PRIMARY KEY,
+    node TEXT NOT NULL,
+    out INTEGER NOT NULL,
+    body BLOB NOT NULL
+);
+CREATE INDEX suspicions_by_node ON suspicions (node);
+CREATE INDEX suspicions_out ON suspicions (out) WHERE out;

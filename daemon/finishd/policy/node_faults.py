@@ -1,0 +1,82 @@
+"""When a node's incident begins, which failures are its own, and when it is over."""
+
+from collections.abc import Sequence
+from itertools import islice
+from operator import attrgetter
+
+from finishd.model.incident import Ended, Incident
+from finishd.model.node import Grounds
+from finishd.model.verdict import Cause
+from finishd.policy.baseline import KINDS, named_node
+from finishd.policy.recent import Recent
+from finishd.policy.suspects import LONGEST_SPAN, Finding, Record, may_blame
+
+_QUIET_S = 6 * 3600
+_LOST_QUIET_S = 900
+"""A node that the scheduler has lost gets no jobs, so its last victims come soon."""
+_LEAST_TRIAL_S = 600
+_TRIALS, _LEAST_COMPLETED = 10, 7
+
+
+def record_of(recent: Recent, node: str) -> Record:
+    last = list(islice(reversed(recent.on(node)), LONGEST_SPAN))
+    last.reverse()
+    return Record(node, sorted(last, key=attrgetter("ended_at")))
+
+
+def is_ambiguous(finding: Finding, recent: Recent) -> bool:
+    """Whether another node shared all the failures, and has done no better meanwhile."""
+    shared = set(finding.failed[0].nodes) - {finding.node}
+    for failure in finding.failed:
+        shared.intersection_update(failure.nodes, failure.suspect_nodes or failure.nodes)
+    since, here = finding.failed[0].ended_at, {each.attempt_id for each in finding.ran}
+    return any(
+        all(each.cause or each.ended_at < since or each.attempt_id in here for each in recent.on(n))
+        for n in shared
+    )
+
+
+def cause_of(finding: Finding) -> Cause:
+    of_gpus = sum(each.cause is Cause.GPU_HARDWARE for each in finding.failed)
+    return Cause.GPU_HARDWARE if 2 * of_gpus > len(finding.failed) else Cause.NODE_FAILURE
+
+
+def summary_of(finding: Finding) -> str:
+    users = len({each.user for each in finding.failed})
+    how = {"hardware": " through hardware or the network", "cluster": " through the cluster"}
+    return (
+        f"{len(finding.failed)} of {len(finding.ran)} attempts on {finding.node} failed"
+        f"{how.get(finding.kind, '')}, for {users} users, which chance does not explain."
+    )
+
+
+def is_victim(attempt: Ended, incident: Incident, grounds: Grounds) -> bool:
+    """Of an attempt that ran on the incident's node."""
+    causes = {Cause.NODE_FAILURE} if grounds is Grounds.SCHEDULER else KINDS["any"]
+    return (
+        not attempt.victim_of
+        and attempt.cause in causes
+        and attempt.ended_at >= incident.began_at.timestamp()
+        and may_blame(attempt, incident.nodes[0])
+    )
+
+
+def why_over(incident: Incident, grounds: Grounds, ran: Sequence[Ended], now: float) -> str | None:
+    """For a node that is in service. `ran` are its recent attempts."""
+    node, opened_at = incident.nodes[0], incident.opened_at.timestamp()
+    quiet_s = now - max(incident.last_failure_at.timestamp(), opened_at)
+    if quiet_s >= (_LOST_QUIET_S if grounds is Grounds.SCHEDULER else _QUIET_S):
+        return f"No job has failed on {node} for {quiet_s / 60:.0f} minutes."
+    last = list(islice(reversed(ran), LONGEST_SPAN))
+    # Jobs without GPUs complete on a node whose GPUs are broken, so time has to pass too.
+    since = max([opened_at, *(each.ended_at for each in last if named_node(each) == node)])
+    tried = [
+        each
+        for each in last
+        if (each.started_at or each.ended_at) > since
+        and (each.cause is None or each.cause in KINDS["any"])
+    ][:_TRIALS]
+    completed = sum(each.cause is None for each in tried)
+    if completed >= _LEAST_COMPLETED and now - since >= _LEAST_TRIAL_S:
+        return f"{completed} of the last {len(tried)} attempts on {node} completed."
+    return None
