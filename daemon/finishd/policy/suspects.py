@@ -38,6 +38,7 @@ _BAD_SHARE = 0.7
 # A span is picked for its failures, so one user could time theirs to meet another's mishap.
 _WITHOUT_WORST_USER = 100
 _LEAST_NAMED_SHARE = 0.1
+_SHORT_SHARE = 0.1
 
 
 class Finding(NamedTuple):
@@ -82,7 +83,7 @@ def ever_bad(record: Record, baseline: Baseline, level: float) -> Finding | None
         return None
     test = _Test(record, baseline, level, _LEAST_FAILURES)
     whole, span = _surest(map(test.whole, KINDS)), _surest(test.spans(0))
-    if whole and span and 2 * len(span.ran) > len(record.ran):
+    if whole and span and len(span.ran) > _SHORT_SHARE * len(record.ran):
         return whole
     return _surest((whole, span))
 

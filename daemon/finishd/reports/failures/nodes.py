@@ -69,7 +69,8 @@ def suspect_nodes(cases: Iterable[Case]) -> list[SuspectNode]:
 
 def _ended(case: Case) -> Ended:
     # A verdict that an incident has revised would only repeat that incident's word.
-    cause, rule, suspects = case.first_judged or (case.cause, None, case.suspect_nodes)
+    if case.first_judged:
+        return msgspec.structs.replace(case.first_judged, user=_owner(case), nodes=case.nodes)
     return Ended(
         attempt_id=case.attempt_id,
         job_id=case.job_id,
@@ -77,9 +78,8 @@ def _ended(case: Case) -> Ended:
         queue=case.queue,
         nodes=case.nodes,
         ended_at=case.ended_at.timestamp(),
-        cause=cause,
-        rule=rule,
-        suspect_nodes=suspects,
+        cause=case.cause,
+        suspect_nodes=case.suspect_nodes,
     )
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from finishd.model.decision import Decision, Outcome
 from finishd.model.ending import Ending, State
+from finishd.model.incident import Ended
 from finishd.model.verdict import Cause, JobVerdict
 from finishd.reports.remarks import Progress, Remarks, counted, no_progress
 from finishd.store import messages
@@ -59,8 +60,8 @@ class Case(msgspec.Struct, kw_only=True, gc=False):
     fingerprint: str | None = None
     suspect_nodes: tuple[str, ...] = ()
     checkpointed: bool = False
-    first_judged: tuple[Cause | None, str | None, tuple[str, ...]] | None = None
-    """The cause, rule and suspect nodes, whatever an incident has made of them."""
+    first_judged: Ended | None = None
+    """As its first verdict had it, whatever an incident has made of that."""
 
 
 class Period:
@@ -145,7 +146,9 @@ class Period:
         case.evidence = verdict.evidence[0].text if verdict.evidence else None
         case.fingerprint = verdict.fingerprint
         case.suspect_nodes = verdict.suspect_nodes
-        case.first_judged = case.first_judged or (case.cause, verdict.rule, case.suspect_nodes)
+        if case.first_judged is None:
+            case.first_judged = Ended.of(verdict.ending, verdict)
+            case.first_judged.cause = case.cause
         case.checkpointed = bool(verdict.progress and verdict.progress.last_checkpoint is not None)
 
     def add_store(self, store: Store, progress: Progress = no_progress) -> None:
