@@ -7,9 +7,10 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 run: .venv/has-reports
 	@$(BIN)/python samples/run.py
 
-# The tests mostly wait for services, so more run at once than there may be cores.
+# The tests mostly wait for services, so more run at once than there may be cores. Files go in the
+# order of tests/conftest.py; xdist's own would leave the few long tests for last.
 test: .venv/has-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

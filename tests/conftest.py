@@ -20,6 +20,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"slurm", "own_slurm"}.intersection(item.fixturenames):
             item.add_marker("real_slurm")
+    # The quick tests go last, so that no process ends long after the others.
+    items.sort(key=lambda item: item.nodeid.startswith("tests/unit/"))
 
 
 @pytest.fixture(autouse=True)
