@@ -20,7 +20,13 @@ class Cursor:
     """A `rested` file will get no more bytes, so its last piece is all there is."""
 
     def __init__(
-        self, file: OpenLog, key: str, ledger: Ledger, sink: Sink, patience: Patience
+        self,
+        file: OpenLog,
+        key: str,
+        ledger: Ledger,
+        sink: Sink,
+        patience: Patience,
+        chunk_bytes: int | None,
     ) -> None:
         self.status = file.status()
         self.mark = ledger.marks.get(key, Mark())
@@ -31,7 +37,7 @@ class Cursor:
         """It stands before a hole that may fill in a moment."""
         self.unread_bytes = 0
         self._file, self._key, self._ledger, self._sink = file, key, ledger, sink
-        self._patience = patience
+        self._patience, self._chunk_bytes = patience, chunk_bytes or CHUNK_BYTES
 
     def read(self, start: bytes, *, rotated: bool) -> Iterator[None]:
         """`start` is the file's first bytes. Yields after each chunk but the last."""
@@ -40,7 +46,7 @@ class Cursor:
             yield from self._refill(hole)
         if self.mark.holes or self.mark.blind:
             start = file.read(0, SAMPLE_BYTES)
-        size = CHUNK_BYTES
+        size = self._chunk_bytes
         while True:
             mark = self.mark
             # One read gives the new bytes and the proof that they follow the old ones.
@@ -67,7 +73,7 @@ class Cursor:
             elif at_end or self.waiting:
                 return
             else:
-                size = CHUNK_BYTES if taken else size * 2
+                size = self._chunk_bytes if taken else size * 2
             yield
 
     def _take(self, data: bytes, final: bool, start: bytes, window: bytes, skip: int) -> int:
@@ -126,7 +132,7 @@ class Cursor:
             return
         while True:
             # The last record may reach past the hole. Others that are read again are dropped.
-            size = min(max(hole.end - hole.start, 0), CHUNK_BYTES) + beyond
+            size = min(max(hole.end - hole.start, 0), self._chunk_bytes) + beyond
             data, nul, _ = file.read(hole.start, size).partition(b"\0")
             if not continues(file, file.read(0, SAMPLE_BYTES), self.mark):
                 return

@@ -46,6 +46,7 @@ class FollowedLog:
         named: bool,
         infix: bool = True,
         memory: Memory | None = None,
+        chunk_bytes: int | None = None,
     ) -> None:
         self.memory = memory or Memory()
         self.path = path
@@ -57,7 +58,7 @@ class FollowedLog:
         """Why a file could not be read in the last pass."""
         self._sink = sink
         self._ledger = Ledger(path, marks, sink, self.memory.missing_since)
-        self._infix = infix
+        self._infix, self._chunk_bytes = infix, chunk_bytes
         self._held: list[OpenLog] = []
         self._rest = self.memory.rest
         self._awaits_rest = self._decides_soon = False
@@ -207,7 +208,9 @@ class FollowedLog:
         if key is None:
             self._awaits_rest = True
             return
-        cursor = Cursor(file, key, self._ledger, self._sink, self.memory.patience)
+        cursor = Cursor(
+            file, key, self._ledger, self._sink, self.memory.patience, self._chunk_bytes
+        )
         status = cursor.status
         cursor.rested = (rotated or file.compressed) and self._rest.over(status)
         for _ in cursor.read(start, rotated=rotated):

@@ -1,7 +1,6 @@
 import os
 from types import SimpleNamespace
 
-from finishd.follow import cursor
 from finishd.model.ending import Scheduler
 from finishd.stages.ingest.chunks import Chunk, ChunkReader
 from finishd.stages.ingest.user_logs import child
@@ -10,7 +9,7 @@ from finishd.store.database import Store
 from tests.support.records import condor_events
 
 
-def test_a_turn_ends_after_one_slow_chunk(tmp_path, monkeypatch):
+def test_a_turn_ends_after_one_small_chunk_if_that_was_slow(tmp_path, monkeypatch):
     """A turn that is killed keeps nothing, so on a busy host a longer one might never finish."""
     clock = SimpleNamespace(now=1.0)
     read = ChunkReader.read
@@ -21,9 +20,8 @@ def test_a_turn_ends_after_one_slow_chunk(tmp_path, monkeypatch):
 
     monkeypatch.setattr(ChunkReader, "read", read_slowly)
     monkeypatch.setattr(child, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(cursor, "CHUNK_BYTES", 2000)
     log = tmp_path / "job.log"
-    log.write_bytes(b"".join(map(condor_events, range(1, 100))))
+    log.write_bytes(b"".join(map(condor_events, range(1, 3000))))
     setup = Setup(
         state_dir=os.fsencode(tmp_path), scheduler=Scheduler.CONDOR, cluster=None, timezone="UTC"
     )
@@ -31,4 +29,5 @@ def test_a_turn_ends_after_one_slow_chunk(tmp_path, monkeypatch):
         monkeypatch.setattr(child, "Store", lambda *_, **__: store)
         turn = child._Reader(setup).take_turn(Request(path=bytes(log), archives=[], memory=None))
     assert turn.unfinished
-    assert sum(isinstance(change, Chunk) for change in turn.changes) == 1
+    (chunk,) = (change for change in turn.changes if isinstance(change, Chunk))
+    assert 0 < chunk.consumed <= 2**17

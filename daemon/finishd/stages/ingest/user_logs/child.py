@@ -28,6 +28,8 @@ from finishd.store import positions
 from finishd.store.database import Store
 
 _TURN_S = 0.05
+_CHUNK_BYTES = 2**17
+"""About a turn's work. A turn that is killed keeps nothing, so even a busy host must finish one."""
 _MAX_MEMORY_BYTES = 2**30
 
 
@@ -81,7 +83,15 @@ class _Reader:
         sink = _Recorder(ChunkReader(self._store, path, self._scheduler, self._reader))
         try:
             marks = positions.marks(self._store, path_text(path))
-            log = FollowedLog(path, marks, sink, named=False, infix=False, memory=request.memory)
+            log = FollowedLog(
+                path,
+                marks,
+                sink,
+                named=False,
+                infix=False,
+                memory=request.memory,
+                chunk_bytes=_CHUNK_BYTES,
+            )
             unfinished = _read_for_a_while(log, list(map(os.fsdecode, request.archives)), sink)
         except Exception as error:  # noqa: BLE001 - the daemon reports it, at a bounded rate.
             return Turn(changes=sink.changes, problem=path_text(cannot_read(path, error)))
