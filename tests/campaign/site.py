@@ -35,7 +35,8 @@ url = "{amqp}"
 exchange = "{name}"
 [triage]
 in_daemon = {in_daemon}
-read_timeout_s = 2
+# Readers yield to all else, and on a busy machine get a fortieth of a core.
+read_timeout_s = 5
 rules_dir = "{folder}/rules"
 worker_prefetch = 500
 [llm]
