@@ -20,6 +20,7 @@ BINDINGS = {
     "finished": ["finished.#"],
     "verdicts": ["verdict.#"],
     "decisions": ["decision.#", "outcome.#"],
+    "alerts": ["incident.#", "node.#", "revised.#"],
     "triage": ["finished.#"],
 }
 NOTHING = "^$"
@@ -32,25 +33,27 @@ def rights(exchange):
     it publishes. No user may write to the default exchange, which would reach any queue.
     """
     name = re.escape(exchange)
-    ours = rf"^{name}(\.(finished|verdicts|decisions|triage|dead))?$"
+    ours = rf"^{name}(\.(finished|verdicts|decisions|alerts|triage|dead))?$"
 
     def service(file, consumes, publishes):
         return file, NOTHING, ours, rf"^{name}(\.({'|'.join(['dead', *consumes])}))?$", publishes
 
     private = r"^amq\.gen-"
+    acts = "decision|outcome|incident|node|revised"
     return {
-        "finishd": service("amqp-url", [], r"^(finished|verdict|decision|outcome)\."),
+        "finishd": service("amqp-url", [], rf"^(finished|verdict|{acts})\."),
         "finishd-worker": service("amqp-url-worker", ["triage"], r"^verdict\."),
-        "finishd-restarter": service("amqp-url-restarter", ["verdicts"], r"^(decision|outcome)\."),
+        "finishd-restarter": service("amqp-url-restarter", ["verdicts"], rf"^({acts})\."),
         "finishd-consumer": (
             *("amqp-url-consumer", NOTHING, NOTHING),
-            *(rf"^{name}\.(finished|decisions)$", NOTHING),
+            *(rf"^{name}\.(finished|decisions|alerts)$", NOTHING),
         ),
         "finishd-tail": ("amqp-url-tail", private, private, f"{private}|^{name}$", NOTHING),
     }
 
 
 def topology(exchange, queues):
+    queues = dict.fromkeys([*queues, "alerts"])  # It is bounded, so it needs no consumer.
     dead = f"{exchange}.dead"
     lasting = {"durable": True, "auto_delete": False}
     quorum = {"x-queue-type": "quorum"}
@@ -58,6 +61,7 @@ def topology(exchange, queues):
     arguments = {f"{exchange}.{q}": {**quorum, "x-dead-letter-exchange": dead} for q in queues}
     # By default RabbitMQ 4 deletes a message that was put back 20 times.
     arguments[dead] = {**quorum, "x-delivery-limit": 2**31 - 1}
+    arguments[f"{exchange}.alerts"] = {**arguments[dead], "x-max-length": 100_000}
     return {
         "exchanges": [
             {"name": name, "type": kind, "internal": False, "arguments": {}, **lasting}
@@ -129,7 +133,7 @@ def main():
         nargs="+",
         choices=list(BINDINGS),
         default=["finished", "verdicts", "decisions"],
-        help="amqp.queues, and triage if there are workers",
+        help="amqp.queues, and triage if there are workers; alerts is always made",
     )
     args = parser.parse_args()
     try:

@@ -20,28 +20,47 @@ KINDS = {
     "verdict": ("action", Action, "Why an attempt ended, and whether a rerun can help."),
     "decision": ("decision", DecisionKind, "What the restart policy made of a verdict."),
     "outcome": ("result", Result, "How an attempt that finishd started came to an end."),
+    "revised": ("action", Action, "A verdict that an incident, or a person, has changed."),
+    "incident": ("event", ["opened", "closed"], "An outage or a node's fault began or ended."),
+    "node": ("event", ["suspected", "drained", "returned"], "What became of a bad node."),
 }
 # Left out of a message that they do not apply to.
 OPTIONAL = {"array_id"}
+# A decision that was stored or queued before an upgrade lacks these.
+OPTIONAL_IN = {"Decision": {"waits_for", "incident_id", "revision_id"}}
 
 
-def json_schema(message_type):
+def types_of(kind):
+    return [each for each in typing.get_args(Message) if each.kind == kind]
+
+
+def tag(message_type):
+    return message_type.__struct_config__.tag
+
+
+def title(kind):
+    return ", ".join(map(tag, types_of(kind)))
+
+
+def json_schema(kind):
     """Draft 7, which AsyncAPI embeds. Unknown fields are allowed, since releases add some."""
-    [root], parts = msgspec.json.schema_components(
-        [message_type], ref_template="#/definitions/{name}"
-    )
-    for part in parts.values():
+    types = types_of(kind)
+    [root], parts = msgspec.json.schema_components(types[:1], ref_template="#/definitions/{name}")
+    for struct, part in parts.items():
+        optional = OPTIONAL | OPTIONAL_IN.get(struct, set())
         # A field with a default is still always written, if only as null.
         if "properties" in part:
-            part["required"] = [name for name in part["properties"] if name not in OPTIONAL]
+            part["required"] = [name for name in part["properties"] if name not in optional]
             for field in part["properties"].values():
                 field.pop("default", None)
     envelope = parts.pop(root["$ref"].rpartition("/")[2])
+    # The types of one kind differ in nothing but their name.
+    envelope["properties"]["type"] = {"enum": list(map(tag, types))}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         **envelope,
-        "title": f"finishd.job.{message_type.kind}",
-        "description": KINDS[message_type.kind][2],
+        "title": title(kind),
+        "description": KINDS[kind][2],
         "definitions": parts,
     }
 
@@ -57,7 +76,7 @@ def channel(kind):
         "bindings": {"amqp": {"is": "routingKey", "exchange": exchange}},
         "messages": {
             kind: {
-                "name": f"finishd.job.{kind}",
+                "name": title(kind),
                 "summary": summary,
                 "payload": {"$ref": f"./{kind}.schema.json"},
             }
@@ -92,7 +111,7 @@ def asyncapi():
 
 def files():
     """Each file's text, by name."""
-    documents = {f"{each.kind}.schema.json": json_schema(each) for each in typing.get_args(Message)}
+    documents = {f"{kind}.schema.json": json_schema(kind) for kind in KINDS}
     documents["asyncapi.json"] = asyncapi()
     return {name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
 

@@ -62,23 +62,26 @@ class Link(ABC):
         self.state, self.last_error = LinkState.UP, None
         log.info("broker_connected", broker=self.address)
 
+    def _log_failure(self, error: Exception, retry_in_s: float) -> None:
+        log.warning(
+            "broker_unavailable",
+            broker=self.address,
+            error=self.last_error,
+            retry_in_s=retry_in_s,
+            exc_info=not isinstance(error, AMQPError | OSError),
+        )
+
     def _keep_up(self) -> None:
         failures = 0
         while not self._closing.is_set():
             began = time.monotonic()
             try:
                 self._serve()
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001
                 was_up = time.monotonic() - began > _BACKOFF.longest_s
                 failures = 1 if was_up else failures + 1
                 self.last_error = explain(error)
-                log.warning(
-                    "broker_unavailable",
-                    broker=self.address,
-                    error=self.last_error,
-                    retry_in_s=_BACKOFF.pause_s(failures),
-                    exc_info=not isinstance(error, AMQPError | OSError),
-                )
+                self._log_failure(error, _BACKOFF.pause_s(failures))
             self.state = LinkState.DOWN
             if not self._closing.wait(_BACKOFF.pause_s(failures) * random.uniform(0.8, 1)):
                 gc.collect()  # pika.Connection leaves its loop's descriptors to the collector.

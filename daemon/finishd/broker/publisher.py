@@ -94,9 +94,12 @@ class Publisher(Link, Generic[Token]):
             with contextlib.suppress(OSError, AssertionError):
                 connection.ioloop.add_callback_threadsafe(self._send)
 
+    def _declare(self, connection: pika.Connection) -> None:
+        self._topology.declare(connection)
+
     def _serve(self) -> None:
         with pika.Connection(self._parameters) as declaring:
-            self._topology.declare(declaring)
+            self._declare(declaring)
         if self._topology.legacy:
             declare_legacy_queue(self._parameters)
         self._declared_at = time.monotonic()
@@ -168,7 +171,7 @@ class Publisher(Link, Generic[Token]):
             for queue, key in self._topology.bindings(self._kinds_kept):
                 self._channel.queue_bind(queue, self._topology.exchange, key)
                 self._channel.queue_bind(queue, self._topology.exchange, key, SPARE)
-            if self._topology.queues:
+            if self._topology.has_dead_letters:
                 dead = self._topology.queue_name("dead")
                 self._channel.queue_bind(dead, dead, "#")
         self._connection.ioloop.call_later(_REBIND_EVERY_S, self._rebind)

@@ -10,11 +10,13 @@ from pika.adapters.thread_safe_connection import Channel
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
 
 LEGACY_QUEUE = "Finish"
+ALERTS = "alerts"
 
 BINDINGS = {
     "finished": ("finished.#",),
     "verdicts": ("verdict.#",),
     "decisions": ("decision.#", "outcome.#"),
+    ALERTS: ("incident.#", "node.#", "revised.#"),
     "triage": ("finished.#",),
 }
 """The routing keys of each queue. Its full name is `<exchange>.<queue>`."""
@@ -22,14 +24,24 @@ BINDINGS = {
 DEAD_ARGUMENTS = {"x-queue-type": "quorum", "x-delivery-limit": 2**31 - 1}
 """RabbitMQ 4 deletes a message after 20 redeliveries by default. Its -1 for none is new in 4.0."""
 
+ALERTS_ARGUMENTS = {**DEAD_ARGUMENTS, "x-max-length": 100_000}
+"""The oldest make way. As dead letters they would only fill another queue."""
+
 SPARE = {"x-finishd": "spare"}
 """Makes a second binding of one key. A second key would cost the broker a sixth more CPU time."""
 
-_FORBIDDEN, _NOT_FOUND = 403, 404
+FORBIDDEN, _NOT_FOUND = 403, 404
 
 
 class MissingError(OSError):
     """A queue or exchange is not there, and this user may not create it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name} is gone, and this user may not create it, so messages wait; "
+            "load the broker's definitions again with `rabbitmqctl import_definitions`"
+        )
+        self.name = name
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,10 @@ class Topology:
 
     def queue_name(self, queue: str) -> str:
         return f"{self.exchange}.{queue}"
+
+    @property
+    def has_dead_letters(self) -> bool:
+        return any(queue != ALERTS for queue in self.queues)
 
     def kinds_kept(self) -> frozenset[str]:
         """The kinds of message that reach one of these queues."""
@@ -58,13 +74,14 @@ class Topology:
         """Create what is missing. What exists is left alone, whatever its arguments."""
         _ensure(connection, Channel.exchange_declare, self.exchange, exchange_type="topic")
         dead = self.queue_name("dead")
-        if self.queues:
+        if self.has_dead_letters:
             # Without a dead-letter target RabbitMQ 4 drops a message after 20 redeliveries.
             _ensure(connection, Channel.exchange_declare, dead, exchange_type="fanout")
             _ensure(connection, Channel.queue_declare, dead, arguments=DEAD_ARGUMENTS)
             _on_channel(connection, lambda channel: channel.queue_bind(dead, dead, "#"))
-        arguments = {"x-queue-type": "quorum", "x-dead-letter-exchange": dead}
+        unbounded = {"x-queue-type": "quorum", "x-dead-letter-exchange": dead}
         for queue in self.queues:
+            arguments = ALERTS_ARGUMENTS if queue == ALERTS else unbounded
             _ensure(connection, Channel.queue_declare, self.queue_name(queue), arguments=arguments)
         for name, key in self.bindings(self.kinds_kept()):
             bind = partial(Channel.queue_bind, queue=name, exchange=self.exchange)
@@ -100,12 +117,9 @@ def _ensure(
     try:
         _on_channel(connection, lambda channel: declare(channel, name, durable=durable, **options))
     except ChannelClosedByBroker as error:
-        if error.reply_code != _FORBIDDEN:
+        if error.reply_code != FORBIDDEN:
             raise
-        raise MissingError(
-            f"{name} is gone, and this user may not create it, so messages wait; "
-            "load the broker's definitions again with `rabbitmqctl import_definitions`"
-        ) from None
+        raise MissingError(name) from None
 
 
 def _on_channel(connection: pika.Connection, action: Callable[[Channel], object]) -> None:

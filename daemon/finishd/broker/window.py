@@ -1,6 +1,5 @@
 """The messages that are on their way to the broker, and what it has answered."""
 
-import threading
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,8 +9,6 @@ import structlog
 
 from finishd.broker.link import LinkState
 from finishd.broker.publisher import MAX_MESSAGE_BYTES, Outgoing, Publisher, Token
-from finishd.broker.topology import Topology
-from finishd.config.amqp import AmqpConfig
 
 log = structlog.get_logger()
 
@@ -53,10 +50,10 @@ class Window(Generic[Token]):
     Answers stay until `clear_answers`, so none is lost if acting on them fails.
     """
 
-    def __init__(self, amqp: AmqpConfig, topology: Topology, wake: threading.Event) -> None:
-        self.link: Publisher[Token] = Publisher(amqp, topology, wake)
+    def __init__(self, link: Publisher[Token], size: int) -> None:
+        self.link = link
         self.answers: Answers[Token] = Answers()
-        self._size = amqp.window
+        self._size = size
         self._open: dict[Token, Outgoing[Token]] = {}
         self.link.start()
 

@@ -9,9 +9,10 @@ import pika
 from pika.adapters.utils.connection_workflow import AMQPConnectorException
 from pika.exceptions import AMQPError, ChannelClosedByBroker
 
+from finishd.broker import alerts
 from finishd.broker.address import connection_parameters, describe
 from finishd.broker.link import explain
-from finishd.broker.topology import DEAD_ARGUMENTS
+from finishd.broker.topology import ALERTS, DEAD_ARGUMENTS
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
 from finishd.model.finding import Finding, error, ok, warning
@@ -48,6 +49,7 @@ def check_broker(config: Config) -> Iterator[Finding]:
         with pika.Connection(parameters) as connection:
             yield ok("broker", f"{address} takes our login")
             yield from _check_queues(connection, parameters, config)
+            yield from _check_alerts(connection, config)
     except (AMQPError, AMQPConnectorException, OSError) as problem:
         said = explain(problem)
         remedies = (text for sign, text in _BROKER_REMEDIES.items() if sign.lower() in said.lower())
@@ -80,6 +82,22 @@ def _check_queues(
         elif waiting > _MANY_MESSAGES and not found.consumer_count:
             remedy = "start its consumer, or take it out of amqp.queues and delete it"
             yield warning("broker", f"{name} holds {waiting:,} messages for nobody", remedy)
+
+
+def _check_alerts(connection: pika.Connection, config: Config) -> Iterator[Finding]:
+    topology = topology_of(config)
+    name = topology.queue_name(ALERTS)
+    if not alerts.may_use_alerts(connection, topology):
+        summary = f"alerts are not published, since {alerts.lacks_rights(topology)}"
+        yield warning("broker", summary, alerts.REMEDY)
+        return
+    try:
+        connection.channel().queue_declare(name, passive=True)
+    except ChannelClosedByBroker:
+        if ALERTS in config.amqp.queues:
+            yield ok("broker", f"{name} is not there yet; the daemon creates it if it may")
+        else:
+            yield ok("broker", f'no queue keeps alerts; for {name}, add "alerts" to amqp.queues')
 
 
 def _limits_deliveries(parameters: pika.URLParameters) -> bool:

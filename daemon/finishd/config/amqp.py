@@ -14,10 +14,11 @@ class AmqpConfig(Section, frozen=True, kw_only=True):
     """A file that holds the URL, to keep its password out of the config."""
     exchange: Annotated[str, msgspec.Meta(pattern=r"^[\w.:-]{1,100}$")] = "finishd"
     """Also the prefix of the queues' names."""
-    queues: tuple[Literal["finished", "verdicts", "decisions"], ...] = (
+    queues: tuple[Literal["finished", "verdicts", "decisions", "alerts"], ...] = (
         "finished",
         "verdicts",
         "decisions",
+        "alerts",
     )
     """The quorum queues to declare. Messages of one left out reach only queues of your own."""
     window: PositiveCount = 2000

@@ -32,6 +32,8 @@ class BrokerHealth(msgspec.Struct, frozen=True, kw_only=True):
 class Health(msgspec.Struct, frozen=True, kw_only=True):
     problem: str | None = None
     """What keeps the stage from doing its job although its steps succeed, with the remedy."""
+    warning: str | None = None
+    """What it leaves undone that a site can do without, with the remedy."""
     busy_s: float = 0
     """The longest that one of its helper threads has been at a single piece of work."""
     sources: tuple[SourceHealth, ...] = ()

@@ -58,6 +58,11 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
     """What the failures of an outage have in common: a cause, a rule's id or a fingerprint."""
 
 
+def headline(incident: Incident) -> str:
+    what = "outage" if incident.kind is IncidentKind.OUTAGE else f"bad node {incident.nodes[0]}"
+    return f"{what} ({incident.cause})"
+
+
 def make_incident_id(kind: IncidentKind, mark: str) -> str:
     """Short enough to type. `mark` names its first evidence, so that a replay repeats the id."""
     return hashlib.blake2b(f"{kind}\0{mark}".encode(), digest_size=5).hexdigest()

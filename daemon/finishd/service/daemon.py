@@ -18,7 +18,7 @@ from finishd.service.switch import Switch
 from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.ingest.records import LogSource
-from finishd.stages.publish import Show, make_publisher
+from finishd.stages.publish import Show, make_publishers
 from finishd.stages.stage import Stage
 from finishd.store import plans, work
 from finishd.store.database import Queue, Store, Subscription
@@ -51,7 +51,7 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
             Switch(
                 "restart", config, partial(_runs, store, Queue.RESTART), partial(_restart, store)
             ),
-            make_publisher(store, config, show),
+            *make_publishers(store, config, show),
             Housekeeping(store, config),
         ]
         supervise(stages, config, reload_config, once=once)
@@ -87,10 +87,11 @@ def check_rules_and_model(config: Config) -> None:
 
 
 def _subscriptions(config: Config) -> tuple[Subscription, ...]:
+    published = subscriptions.PUBLISH, subscriptions.ALERTS
     if not config.triage.in_daemon:
-        return (subscriptions.PUBLISH,)
+        return published
     restart = () if config.restart.mode is Mode.OFF else (subscriptions.RESTART,)
-    return subscriptions.PUBLISH, subscriptions.TRIAGE, subscriptions.INCIDENTS, *restart
+    return *published, subscriptions.TRIAGE, subscriptions.INCIDENTS, *restart
 
 
 def _runs(store: Store, queue: Queue, _: Config) -> bool:

@@ -10,7 +10,7 @@ from finishd.service.supervisor import supervise
 from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.incidents.stage import IncidentStage
-from finishd.stages.publish import make_publisher
+from finishd.stages.publish import make_publishers
 from finishd.stages.restart.consumer import VerdictConsumer
 from finishd.stages.restart.stage import RestartStage
 
@@ -19,13 +19,14 @@ def run_restarter(load_config: Callable[[], Config]) -> None:
     """`load_config` is called again on SIGHUP."""
     settings = Settings(load_config, _check)
     config = settings.at_start
-    wanted = subscriptions.INCIDENTS, subscriptions.RESTART, subscriptions.PUBLISH_DECISIONS
+    published = subscriptions.PUBLISH_DECISIONS, subscriptions.ALERTS
+    wanted = subscriptions.INCIDENTS, subscriptions.RESTART, *published
     with own_store(config, wanted) as store:
         stages = [
             VerdictConsumer(store, config),
             IncidentStage(store, config),
             RestartStage(store, config),
-            make_publisher(store, config),
+            *make_publishers(store, config),
             Housekeeping(store, config),
         ]
         supervise(stages, config, settings.reload)

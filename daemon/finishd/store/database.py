@@ -32,6 +32,7 @@ class Queue(StrEnum):
     """The work that awaits each stage."""
 
     PUBLISH = "publish"
+    ALERTS = "alerts"
     TRIAGE = "triage"
     INCIDENTS = "incidents"
     RESTART = "restart"

@@ -6,8 +6,10 @@ from datetime import datetime
 from finishd.model.message import (
     DecisionMessage,
     FinishedMessage,
+    IncidentMessage,
     Message,
     OutcomeMessage,
+    RevisedMessage,
     VerdictMessage,
     job_of,
 )
@@ -45,12 +47,14 @@ class Query:
                 if self.failed and not message.data.needs_verdict:
                     return False
                 state = message.data.state
-            case VerdictMessage(data=verdict):
+            case VerdictMessage(data=verdict) | RevisedMessage(data=verdict):
                 state, cause, action = verdict.ending.state, verdict.cause, verdict.action
             case DecisionMessage():
                 decision = message.data.decision
             case OutcomeMessage():
                 state, cause = message.data.state, message.data.cause
+            case IncidentMessage():
+                cause = message.data.cause
         fields = (
             (self.kinds, message.kind),
             (self.schedulers, data.scheduler),

@@ -54,6 +54,7 @@ def test_a_repeat_is_stored_once_and_a_clean_completion_needs_no_triage(store):
     assert messages.add(store, batch) == []
     assert {queue: census.waiting(store, queue)[0] for queue in Queue} == {
         Queue.PUBLISH: 2,
+        Queue.ALERTS: 0,
         Queue.TRIAGE: 1,
         Queue.INCIDENTS: 0,
         Queue.RESTART: 0,

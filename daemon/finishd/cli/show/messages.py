@@ -10,11 +10,16 @@ from rich.text import Text
 from finishd.cli.show.text import ACTION_STYLES, printable
 from finishd.model.decision import DecisionKind
 from finishd.model.ending import Ending
+from finishd.model.incident import headline
 from finishd.model.message import (
     DecisionMessage,
     FinishedMessage,
+    IncidentClosed,
+    IncidentOpened,
     Message,
+    NodeMessage,
     OutcomeMessage,
+    RevisedMessage,
     VerdictMessage,
     decode,
 )
@@ -72,7 +77,25 @@ class MessageTable:
             case OutcomeMessage(data=outcome):
                 said = f"after its restart: {outcome.result.replace('_', ' ')}"
                 return [Text(printable(f"{'':12}job {outcome.job_id} {said}"), style="cyan")]
+            case RevisedMessage(data=revised):
+                said = f"revised from {revised.revision.previous_cause} to {revised.cause}"
+                said = f"{'':12}job {revised.job_id} {said}: {revised.summary}"
+                return [Text(printable(said), style="cyan")]
+            case IncidentOpened(data=it):
+                said = f"incident {it.incident_id} opened, {headline(it)}: {it.summary}"
+                return [self._alert(message, said, "bold red")]
+            case IncidentClosed(data=it):
+                said = f"incident {it.incident_id} closed, {headline(it)}: {it.closed_because}"
+                return [self._alert(message, said, "bold")]
+            case NodeMessage(data=report):
+                said = f"node {report.node} {message.event}: {report.reason}"
+                return [self._alert(message, said, "bold")]
         return []
+
+    def _alert(self, message: Message, said: str, style: str) -> Text:
+        when = f"{message.time.astimezone(self._zone):%m-%d %H:%M}"
+        cells = (when, "dim"), f" {message.data.scheduler:{_WIDTHS['SCHED']}} "
+        return Text.assemble(*cells, (printable(said), style))
 
     def _row(self, ending: Ending, verdict: Verdict | None) -> Text:
         cells = [

@@ -96,6 +96,7 @@ class Monitor:
                     failures=runner.failures,
                     error=_text(runner.last_error) if runner.failures else None,
                     problem=_text(health.problem),
+                    warning=_text(health.warning),
                 )
                 for runner, health in zip(self._runners, healths, strict=True)
             ),

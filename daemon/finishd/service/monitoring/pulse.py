@@ -21,6 +21,7 @@ class StagePulse(msgspec.Struct, frozen=True, kw_only=True):
     """Steps in a row that raised."""
     error: str | None = None
     problem: str | None = None
+    warning: str | None = None
 
 
 class Pulse(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,7 +61,8 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
         return list(dict.fromkeys(found))
 
     def warnings(self) -> list[str]:
-        return [each.problem for each in self.sources if each.problem and each.partial]
+        found = [each.problem for each in self.sources if each.problem and each.partial]
+        return found + [each.warning for each in self.stages if each.warning]
 
 
 def write(folder: Path, pulse: Pulse) -> None:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from finishd.broker.consumer import Consumer, Delivery
-from finishd.broker.publisher import Outgoing
+from finishd.broker.publisher import Outgoing, Publisher
 from finishd.broker.topology import Topology
 from finishd.broker.window import Window, log_refusal, refusal_problem
 from finishd.config.settings import Config
@@ -26,7 +26,8 @@ class TriageConsumer(Stage):
         super().__init__("worker")
         self._prefetch = config.triage.worker_prefetch
         topology = Topology(config.amqp.exchange, tuple({"verdicts"} & set(config.amqp.queues)))
-        self._window: Window[Delivery] = Window(config.amqp, topology, self.wake)
+        link: Publisher[Delivery] = Publisher(config.amqp, topology, self.wake)
+        self._window = Window(link, config.amqp.window)
         self._consumer = Consumer(config.amqp, "triage", self.wake, prefetch=self._prefetch)
         self._pipeline: Pipeline[Delivery] = Pipeline(config, self.wake)
         self._open = 0
