@@ -67,7 +67,7 @@ def retry(
             "Name a job, or give a filter such as --cause filesystem --since 1h."
         )
     set_up_logs("error")
-    wanted = subscriptions.PUBLISH, subscriptions.RESTART
+    wanted = subscriptions.PUBLISH, subscriptions.ALERTS, subscriptions.RESTART
     with Store(config.state_path, wanted, create=False) as store:
         if (pause := brakes.paused(store)) and not dry_run:
             raise StateError(f"restarts were paused by {pause.by}; run `finishd resume` first")
