@@ -100,7 +100,7 @@ class Ended(msgspec.Struct, kw_only=True, gc=False):
             started_at=ending.started_at.timestamp() if ending.started_at else None,
             ended_at=ending.ended_at.timestamp(),
             cause=failed.cause if failed else None,
-            sign=failed and _sign(failed),
+            sign=_sign(failed) if failed else None,
             wordless=failed is not None and not failed.evidence,
             suspect_nodes=failed.suspect_nodes if failed else (),
         )

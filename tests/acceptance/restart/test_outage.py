@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.acceptance.restart import test_condor as condor
-from tests.acceptance.restart.harness import BUG, CONSENT, Site, submit
+from tests.acceptance.restart.harness import BUG, CONSENT, PATIENCE_S, Site, submit
 from tests.support import labs
 from tests.support.commands import json_lines, running
 

@@ -17,7 +17,7 @@ from finishd.model.ending import Scheduler
 from finishd.model.live import LiveJob, Phase
 from finishd.model.message import RevisedMessage, VerdictMessage, decision_message, decode
 from finishd.model.restarts import Plan, Step
-from finishd.model.verdict import JobVerdict, revision_of
+from finishd.model.verdict import JobVerdict, Revision, revision_of
 from finishd.policy.answers import Code, Decline, Restart
 from finishd.policy.chains import may_clear_up, refuse_successors, warn_of_stranded
 from finishd.policy.decide import NO_REMEDY
@@ -96,20 +96,24 @@ class Cases:
 
     def _needs_no_decision(self, verdict: JobVerdict) -> bool:
         """A verdict can be revised when its attempt has a restart, which then stands."""
-        if revision_of(verdict) and (plan := plans.find(self._store, verdict.attempt_id)):
-            if retry_by(verdict):
-                self._hurry(plan)
+        revision = revision_of(verdict)
+        if revision and (plan := plans.find(self._store, verdict.attempt_id)):
+            if revision.retry_by:
+                self._hurry(plan, revision)
             return True
         return self._policy.mode is Mode.OFF and not retry_by(verdict)
 
-    def _hurry(self, plan: Plan) -> None:
-        """End its wait and its back-off."""
+    def _hurry(self, plan: Plan, retry: Revision) -> None:
+        """End its wait and its back-off. A restart that has yet to be made becomes the retry."""
         now = datetime.now(UTC)
         wait = waits.find(self._store, plan.verdict.attempt_id)
         wait = wait or self.decider.wait_for(Code.RETRY, plan.verdict, plan.live, now)
         released = replace(wait, released_at=now.timestamp(), not_before=0, incident_id=None)
         waits.save(self._store, released)
-        plans.save(self._store, replace(plan, waits_for=wait.code))
+        if plan.step is not Step.WATCHING:
+            reason = f"{plan.reason} {retry.retry_by} let it go."
+            plan = replace(plan, code=Code.RETRY.value, reason=reason, revision=retry)
+        plans.save(self._store, plan)
 
     def _ask(self, scheduler: Scheduler, cases: list[Case], deadline: float) -> None:
         control = self.schedulers.controls[scheduler]

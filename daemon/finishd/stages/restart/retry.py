@@ -102,11 +102,5 @@ class Retry:
             return said.data
         if plan and plan.step is not Step.WATCHING:
             return None
-        # The attempt had a restart of its own, which has now been let go.
-        if plan is None:
-            told = (each.data for each in reversed(messages.about_job(store, verdict.job_id)))
-            return next(
-                (e for e in told if isinstance(e, Decision) and e.attempt_id == attempt_id), None
-            )
-        reason = "The job had its restart already, and waits for nothing in finishd now."
+        reason = "It had been restarted already, and now waits for nothing but the scheduler."
         return self._cases.decider.decision(verdict, DecisionKind.RESTARTED, Code.RETRY, reason)

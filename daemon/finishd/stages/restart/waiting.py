@@ -64,7 +64,8 @@ class Waiting:
         """For a plan that is due: whether a brake makes it wait on, rather than end it."""
         now = datetime.now(UTC)
         load = self._decider.load(plan.verdict, plan.live, now)
-        hold = refuse_pause(load) or (None if plan.waits_for else refuse_breaker(load))
+        had_its_turn = plan.waits_for or plan.retry_by
+        hold = refuse_pause(load) or (None if had_its_turn else refuse_breaker(load))
         if not hold or (not plan.waits_for and refuse_waiting(hold, load, self._policy)):
             return False
         wait = self._decider.wait_for(hold.code, plan.verdict, plan.live, now)
