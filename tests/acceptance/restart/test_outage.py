@@ -46,9 +46,10 @@ def test_sixty_jobs_outlive_an_outage_while_the_daemon_is_killed_again_and_again
         .replace(str(site.log), str(slurm.log))
         .replace("commands_per_s = 50\n", "")
     )
-    held = ("--hold", CONSENT)
-    jobs = [submit(slurm, reader_of(down), *held, user=USERS[n % 5]) for n in range(60)]
-    bug = submit(slurm, BUG, *held)
+    # A third of the jobs are running when it begins, and the rest start in it.
+    script = f"until [ -e {slurm.folder}/go ]; do sleep 0.5; done; {reader_of(down)}"
+    jobs = [submit(slurm, script, CONSENT, user=USERS[n % 5]) for n in range(60)]
+    bug = submit(slurm, BUG, CONSENT)
     said, kills = [], 0
 
     def all_done():
@@ -59,8 +60,7 @@ def test_sixty_jobs_outlive_an_outage_while_the_daemon_is_killed_again_and_again
             assert not ended_at.done() or time.monotonic() - ended_at.result() < 300
             with running("run", "--config", site.config, env=slurm.env) as daemon:
                 labs.wait_until(lambda: "started" in daemon.log())
-                if not kills:
-                    slurm.run("scontrol", "release", ",".join(job.id for job in [*jobs, bug]))
+                (slurm.folder / "go").touch()
                 time.sleep(chance.uniform(2, 9))
                 daemon.kill()
                 said += daemon.messages()
