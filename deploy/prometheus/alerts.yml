@@ -112,6 +112,44 @@ groups:
           summary: "Records could not be understood"
           description: "See finishd status --set-aside."
 
+      - alert: FinishdOutage
+        expr: finishd_incidents_open{kind="outage"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Jobs of several users fail alike on many nodes"
+          description: "finishd incidents has the cause and examples. Jobs that have opted in wait for its end."
+
+      - alert: FinishdBadNode
+        expr: finishd_bad_node == 1
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "Failures follow the node {{ $labels.node }}"
+          description: "finishd nodes has the evidence, and says whether it is drained."
+
+      - alert: FinishdNodeDrained
+        expr: increase(finishd_node_events_total{event="drained"}[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "finishd has drained a node"
+          description: "finishd nodes names it. It stays out until a person or the health check returns it."
+
+      - alert: FinishdJobsWaitLong
+        expr: finishd_jobs_waiting{waits_for!="paused"} > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs have been waiting for two hours ({{ $labels.waits_for }})"
+          description: "See finishd status. finishd incidents close ends an outage, and finishd retry lets jobs go."
+
+      - alert: FinishdAlertsNotPublished
+        expr: finishd_stage_warning{stage="alerts"} == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The broker does not take incidents and revised verdicts"
+          description: "All other messages flow. finishd doctor says what to import."
+
       - alert: FinishdBreakerOpen
         expr: finishd_breakers_open > 0
         labels: {severity: critical}

@@ -257,3 +257,69 @@ tests:
             exp_annotations:
               summary: "The state folder's disk is nearly full"
               description: "Make room, or lower retention_days."
+
+  - input_series:
+      - {series: 'finishd_incidents_open{instance="bad", kind="outage"}', values: 0x20 1x20}
+      - {series: 'finishd_incidents_open{instance="good", kind="node"}', values: 1x40}
+    interval: 1m
+    alert_rule_test:
+      - alertname: FinishdOutage
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: bad, kind: outage, severity: critical}
+            exp_annotations:
+              summary: "Jobs of several users fail alike on many nodes"
+              description: "finishd incidents has the cause and examples. Jobs that have opted in wait for its end."
+
+  - input_series:
+      - {series: 'finishd_bad_node{instance="bad", node="gpu07"}', values: 1x40}
+      - {series: 'finishd_bad_node{instance="good", node="gpu08"}', values: 1x15 stale}
+    interval: 1m
+    alert_rule_test:
+      - alertname: FinishdBadNode
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: bad, node: gpu07, severity: warning}
+            exp_annotations:
+              summary: "Failures follow the node gpu07"
+              description: "finishd nodes has the evidence, and says whether it is drained."
+
+  - input_series:
+      - {series: 'finishd_node_events_total{instance="bad", event="drained"}', values: 0x20 1x20}
+      - {series: 'finishd_node_events_total{instance="good", event="suspected"}', values: 0x20 1x20}
+    interval: 1m
+    alert_rule_test:
+      - alertname: FinishdNodeDrained
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {instance: bad, event: drained, severity: warning}
+            exp_annotations:
+              summary: "finishd has drained a node"
+              description: "finishd nodes names it. It stays out until a person or the health check returns it."
+
+  - input_series:
+      - {series: 'finishd_jobs_waiting{instance="bad", waits_for="outage"}', values: 60x140}
+      - {series: 'finishd_jobs_waiting{instance="good", waits_for="outage"}', values: 60x100 0x40}
+      - {series: 'finishd_jobs_waiting{instance="good", waits_for="paused"}', values: 5x140}
+    interval: 1m
+    alert_rule_test:
+      - alertname: FinishdJobsWaitLong
+        eval_time: 130m
+        exp_alerts:
+          - exp_labels: {instance: bad, waits_for: outage, severity: warning}
+            exp_annotations:
+              summary: "Jobs have been waiting for two hours (outage)"
+              description: "See finishd status. finishd incidents close ends an outage, and finishd retry lets jobs go."
+
+  - input_series:
+      - {series: 'finishd_stage_warning{instance="bad", stage="alerts"}', values: 1x80}
+      - {series: 'finishd_stage_warning{instance="good", stage="alerts"}', values: 1x30 0x50}
+    interval: 1m
+    alert_rule_test:
+      - alertname: FinishdAlertsNotPublished
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {instance: bad, stage: alerts, severity: warning}
+            exp_annotations:
+              summary: "The broker does not take incidents and revised verdicts"
+              description: "All other messages flow. finishd doctor says what to import."

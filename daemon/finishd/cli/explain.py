@@ -7,31 +7,36 @@ from pathlib import Path
 
 import click
 from rich.console import Console
-from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from finishd.cli.options import config_option, json_option, state_dir_option
+from finishd.cli.show.incidents import awaited
 from finishd.cli.show.stories import (
     describe_changes,
     how_it_ended,
     label,
     make_console,
+    print_rows,
     safe,
 )
 from finishd.cli.show.text import ACTION_STYLES, echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError
 from finishd.model.decision import DecisionKind
+from finishd.model.incident import Incident, headline
 from finishd.model.restarts import Plan, Step
 from finishd.model.story import Story
 from finishd.model.verdict import DecidedBy, Verdict
-from finishd.store import plans, stories
+from finishd.store import incidents, plans, stories
 from finishd.store.database import Store
 from finishd_parsers.hostlist import compress_hostlist
 
 _MAX_TASKS = 20
-_SOURCES = {DecidedBy.SCHEDULER: "from the scheduler", DecidedBy.LLM: "says a model"}
+_SOURCES = {
+    DecidedBy.SCHEDULER: "from the scheduler",
+    DecidedBy.LLM: "says a model",
+    DecidedBy.INCIDENT: "from the incident",
+}
 
 Rows = Iterator[tuple[str, Text]]
 
@@ -53,6 +58,8 @@ def explain(job: str, config_path: Path | None, state_dir: str | None, as_json: 
         under_way = {
             plan.verdict.attempt_id: plan for *_, id_ in found for plan in plans.of_job(store, id_)
         }
+        ids = {story.incident_id for attempts in found.values() for story in attempts}
+        known = {each: incidents.find(store, each) for each in ids if each}
     console = make_console()
     for number, ((scheduler, cluster, job_id), attempts) in enumerate(found.items()):
         if as_json:
@@ -61,7 +68,7 @@ def explain(job: str, config_path: Path | None, state_dir: str | None, as_json: 
             continue
         if number:
             console.print()
-        _show(console, attempts, under_way, config.zone)
+        _show(console, attempts, under_way, known, config.zone)
 
 
 def _jobs_named(store: Store, job: str) -> dict[tuple[str, str, str], list[Story]]:
@@ -85,7 +92,11 @@ def _jobs_named(store: Store, job: str) -> dict[tuple[str, str, str], list[Story
 
 
 def _show(
-    console: Console, attempts: list[Story], under_way: dict[str, Plan], zone: tzinfo
+    console: Console,
+    attempts: list[Story],
+    under_way: dict[str, Plan],
+    known: dict[str, Incident | None],
+    zone: tzinfo,
 ) -> None:
     job = attempts[-1].ending
     about = (job.name, job.user and f"user {job.user}", f"{job.scheduler} cluster {job.cluster}")
@@ -95,19 +106,15 @@ def _show(
         ended = f"{story.ending.ended_at.astimezone(zone):%Y-%m-%d %H:%M:%S}"
         heading = (f"\nAttempt {number}", "bold"), "  ", (ended, "dim"), "  "
         console.print(Text.assemble(*heading, safe(how_it_ended(story.ending))))
-        grid = Table.grid(padding=(0, 2, 0, 0))
-        grid.add_column(style="dim", no_wrap=True, min_width=8)
-        grid.add_column(overflow="fold")
         rows = list(_verdict_rows(story.verdict)) if story.verdict else []
+        rows += _incident_rows(story, known.get(story.incident_id or ""), zone)
         rows += _restart_rows(story, under_way.get(story.ending.attempt_id), zone)
-        for name, text in rows:
-            grid.add_row(name, text)
-        if rows:
-            console.print(Padding(grid, (0, 0, 0, 2), expand=False))
+        print_rows(console, rows)
 
 
 def _verdict_rows(verdict: Verdict) -> Rows:
-    source = f"rule {verdict.rule}" if verdict.rule else _SOURCES.get(verdict.decided_by)
+    by_rule = verdict.rule and verdict.decided_by is not DecidedBy.INCIDENT
+    source = f"rule {verdict.rule}" if by_rule else _SOURCES.get(verdict.decided_by)
     cause = Text.assemble((verdict.cause, ACTION_STYLES[verdict.action]))
     yield "Cause", cause.append(safe(f"  ({source})", "dim")) if source else cause
     yield "", safe(verdict.summary)
@@ -126,8 +133,23 @@ def _verdict_rows(verdict: Verdict) -> Rows:
     yield "Advice", safe(verdict.advice)
 
 
+def _incident_rows(story: Story, incident: Incident | None, zone: tzinfo) -> Rows:
+    if (revision := story.revision) and revision.retry_by:
+        yield "Retry", safe(f"asked for by {revision.retry_by}")
+    elif revision:
+        yield "Revised", safe(f"from {revision.previous_cause}: {revision.previous_summary}")
+    if incident:
+        over = incident.closed_at and incident.closed_at.astimezone(zone)
+        state = f"closed at {over:%Y-%m-%d %H:%M:%S}" if over else "still open"
+        yield "Incident", safe(f"{incident.incident_id}, {headline(incident)}, {state}")
+
+
 def _restart_rows(story: Story, plan: Plan | None, zone: tzinfo) -> Rows:
-    if decision := story.decision:
+    decision, revision = story.decision, story.revision
+    if decision and decision.decision is DecisionKind.DECLINED and revision:
+        # The revised verdict is yet to be decided on, so this refusal no longer stands.
+        decision = decision if decision.revision_id == revision.revision_id else None
+    if decision:
         yield "Decision", label(decision.decision).append(safe(f"  ({decision.code})", "dim"))
         yield "", safe(decision.reason)
         if changes := describe_changes(decision, zone):
@@ -136,8 +158,16 @@ def _restart_rows(story: Story, plan: Plan | None, zone: tzinfo) -> Rows:
             yield "Warning", safe(warning, "yellow")
         if story.outcome:
             yield "Outcome", label(story.outcome.result)
-        elif decision.decision is DecisionKind.RESTARTED:
+        elif decision.decision is DecisionKind.RESTARTED and not story.waiting:
             yield "Outcome", Text("not known yet", style="dim")
+    if waiting := story.waiting:
+        until = f"{waiting.until.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+        limit = "" if waiting.waits_for == "paused" else f", until {until} at the latest"
+        said = f"for {awaited(waiting.waits_for, waiting.incident_id)}{limit}"
+        yield "Waits", safe(said, "yellow")
+    elif decision:
+        if decision.waits_for and decision.decision is DecisionKind.RESTARTED:
+            yield "Waited", safe(f"for {awaited(decision.waits_for, decision.incident_id)}")
     elif plan and plan.step is Step.WAITING:
         due_at = datetime.fromtimestamp(plan.due_at, UTC).astimezone(zone)
         yield "Decision", Text(f"backing off; the restart is due at {due_at:%H:%M:%S}")

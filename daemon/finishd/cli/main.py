@@ -69,6 +69,7 @@ class LazyGroup(click.Group):
         "report": "finishd.cli.report.group:report",
         "jobs": "finishd.cli.jobs:jobs",
         "explain": "finishd.cli.explain:explain",
+        "incidents": "finishd.cli.incidents:incidents",
         "replay": "finishd.cli.replay:replay",
         "pause": "finishd.cli.pause:pause",
         "resume": "finishd.cli.pause:resume",

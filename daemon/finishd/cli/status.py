@@ -12,16 +12,19 @@ from rich.table import Table
 from rich.text import Text
 
 from finishd.cli.options import config_option, json_option, state_dir_option
+from finishd.cli.show.incidents import awaited, in_brief
 from finishd.cli.show.stories import make_console, safe
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.model.health import SourceHealth
+from finishd.model.incident import IncidentKind
 from finishd.service.monitoring.status import Status, reading, take_status
 from finishd.store import census, set_aside
 from finishd.store.set_aside import SetAside
 from finishd_parsers.text import decode
 
 _NEWEST_SHOWN = 3
+_INCIDENTS_SHOWN = 5
 _TIME = "%Y-%m-%d %H:%M:%S"
 
 
@@ -38,7 +41,7 @@ _TIME = "%Y-%m-%d %H:%M:%S"
 def status(
     list_set_aside: bool, config_path: Path | None, state_dir: str | None, as_json: bool
 ) -> None:
-    """Show the sources' lag, the backlog, the broker, the brakes and what was set aside.
+    """Show the sources' lag, the backlog, the broker, the brakes, incidents and what was set aside.
 
     It reads the state folder of a daemon or restarter, which need not be running. The exit status
     is 0 if that is running and has no problem, and 1 otherwise.
@@ -69,6 +72,8 @@ def _show(found: Status, newest: list[SetAside], zone: tzinfo) -> None:
         "Broker": _brokers(found),
         "Backlog": list(_backlog(found)) or ["none"],
         "Restarts": list(_restarts(found, zone)),
+        "Incidents": list(_incidents(found, zone)),
+        "Waiting": list(_waiting(found)),
         "Set aside": list(_set_aside(found, newest, zone)),
         "State": [f"{found.state_dir} ({space})"],
         "Metrics": [f"{found.monitoring_url}/metrics"] if found.monitoring_url else [],
@@ -125,10 +130,27 @@ def _restarts(found: Status, zone: tzinfo) -> Iterator[str]:
     yield found.restart_mode + ("" if found.open_breakers else ", breaker closed")
     if pause := found.pause:
         reason = f": {pause.reason}" if pause.reason else ""
-        yield f"paused by {pause.by} since {pause.since.astimezone(zone):{_TIME}}{reason}"
+        until = f" until {pause.until.astimezone(zone):{_TIME}}" if pause.until else ""
+        yield f"paused by {pause.by} since {pause.since.astimezone(zone):{_TIME}}{until}{reason}"
+        if pause.keep:
+            yield "jobs that deserve a restart wait for the end of the pause"
     for each in found.open_breakers:
         until = f"{each.until.astimezone(zone):{_TIME}}"
         yield f"breaker of {each.scheduler}/{each.cluster} open until {until}"
+
+
+def _incidents(found: Status, zone: tzinfo) -> Iterator[str]:
+    """Outages first."""
+    ordered = sorted(found.open_incidents, key=lambda each: each.kind is not IncidentKind.OUTAGE)
+    yield from (in_brief(each, zone) for each in ordered[:_INCIDENTS_SHOWN])
+    if len(ordered) > _INCIDENTS_SHOWN:
+        yield f"and {len(ordered) - _INCIDENTS_SHOWN:,} more"
+
+
+def _waiting(found: Status) -> Iterator[str]:
+    for each in found.waiting:
+        jobs = "1 job" if each.jobs == 1 else f"{each.jobs:,} jobs"
+        yield f"{jobs} for {awaited(each.waits_for, each.incident_id)}"
 
 
 def _set_aside(found: Status, newest: list[SetAside], zone: tzinfo) -> Iterator[str]:

@@ -34,6 +34,8 @@ class Health(msgspec.Struct, frozen=True, kw_only=True):
     """What keeps the stage from doing its job although its steps succeed, with the remedy."""
     warning: str | None = None
     """What it leaves undone that a site can do without, with the remedy."""
+    outages: tuple[str, ...] = ()
+    """The ids of those that are open. They are the cluster's trouble, and not finishd's."""
     busy_s: float = 0
     """The longest that one of its helper threads has been at a single piece of work."""
     sources: tuple[SourceHealth, ...] = ()

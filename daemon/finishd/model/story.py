@@ -3,8 +3,17 @@
 import msgspec
 
 from finishd.model.decision import Decision, Outcome
-from finishd.model.ending import Ending
+from finishd.model.ending import Ending, Time
 from finishd.model.verdict import Revision, Verdict
+
+
+class Waiting(msgspec.Struct, frozen=True, kw_only=True):
+    """A restart that is held back now. It runs at `until` at the latest, unless a pause is on."""
+
+    waits_for: str
+    incident_id: str | None
+    since: Time
+    until: Time
 
 
 class Story(msgspec.Struct, frozen=True, kw_only=True):
@@ -17,6 +26,8 @@ class Story(msgspec.Struct, frozen=True, kw_only=True):
     revision: Revision | None = None
     """Set if `verdict` has taken the place of the first one."""
     incident_id: str | None = None
+    waiting: Waiting | None = None
+    """On HTCondor and LSF the decision comes only when the wait is over."""
 
 
 def bare_verdict(verdict: Verdict) -> Verdict:

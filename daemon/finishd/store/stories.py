@@ -1,6 +1,7 @@
 """Put the stored messages about each attempt together."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from finishd.model.ending import Ending
 from finishd.model.message import (
@@ -10,9 +11,9 @@ from finishd.model.message import (
     RevisedMessage,
     VerdictMessage,
 )
-from finishd.model.story import Story, bare_verdict
+from finishd.model.story import Story, Waiting, bare_verdict
 from finishd.model.verdict import JobVerdict
-from finishd.store import attempts, incidents, messages
+from finishd.store import attempts, incidents, messages, waits
 from finishd.store.database import Store
 from finishd.store.query import Query, is_within
 
@@ -44,9 +45,18 @@ def of_job(store: Store, job_id: str) -> list[Story]:
             outcome=outcomes.get(attempt_id),
             revision=revisions.get(attempt_id),
             incident_id=incidents.id_of_attempt(store, attempt_id),
+            waiting=_waiting(store, attempt_id),
         )
         for attempt_id, ending in sorted(endings.items(), key=lambda item: item[1].ended_at)
     ]
+
+
+def _waiting(store: Store, attempt_id: str) -> Waiting | None:
+    wait = waits.find(store, attempt_id)
+    if wait is None or wait.dry or wait.released_at is not None:
+        return None
+    since, until = (datetime.fromtimestamp(int(each), UTC) for each in (wait.since, wait.until))
+    return Waiting(waits_for=wait.code, incident_id=wait.incident_id, since=since, until=until)
 
 
 def tasks_of(store: Store, array_id: str) -> list[str]:

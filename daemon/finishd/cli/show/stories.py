@@ -1,9 +1,10 @@
 """Attempts, decisions and outcomes for people and for programs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
 
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -42,6 +43,19 @@ def plain_table(*columns: str) -> Table:
     return Table(*columns, box=None, pad_edge=False, header_style="bold underline")
 
 
+def print_rows(console: Console, rows: Sequence[tuple[str, Text]]) -> None:
+    """Indented under a heading, each with its name or none."""
+    grid = Table.grid(padding=(0, 2, 0, 0))
+    grid.add_column(style="dim", no_wrap=True, min_width=8)
+    grid.add_column(overflow="fold")
+    for name, text in rows:
+        grid.add_row(name, text)
+    if rows:
+        with console.capture() as captured:
+            console.print(Padding(grid, (0, 0, 0, 2), expand=False))
+        console.file.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
+
+
 def story_table(stories: Iterable[Story], zone: tzinfo, width: int) -> Table:
     named = width >= _WIDTH_FOR_NAMES
     table = plain_table()
@@ -56,13 +70,22 @@ def story_table(stories: Iterable[Story], zone: tzinfo, width: int) -> Table:
             safe(ending.user),
             *([safe(ending.name)] if named else []),
             Text(ending.state, style="dim" if ending.state is State.COMPLETED else ""),
-            Text(story.verdict.cause if story.verdict else ""),
+            _cause_cell(story),
             _decision_cell(story),
         )
     return table
 
 
+def _cause_cell(story: Story) -> Text:
+    cell = Text(story.verdict.cause if story.verdict else "")
+    if story.revision and story.revision.incident_id:
+        cell.append(" (revised)", "dim")
+    return cell
+
+
 def _decision_cell(story: Story) -> Text:
+    if story.waiting:
+        return safe(f"waits: {story.waiting.waits_for}", "yellow")
     if (decision := story.decision) is None:
         return Text()
     if decision.decision is DecisionKind.DECLINED:
@@ -70,6 +93,8 @@ def _decision_cell(story: Story) -> Text:
     cell = label(decision.decision)
     if decision.decision is DecisionKind.FAILED:
         cell.append(f": {printable(decision.code)}")
+    if decision.waits_for and decision.decision is DecisionKind.WOULD_RESTART:
+        cell.append(f" after {printable(decision.waits_for)}")
     if story.outcome:
         cell.append(", ").append(label(story.outcome.result))
     return cell

@@ -5,7 +5,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from enum import StrEnum
 from importlib import metadata
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from finishd.errors import StateError
 from finishd.model.decision import DecisionKind, Result
 from finishd.model.ending import Scheduler, State
+from finishd.model.incident import IncidentKind
 from finishd.model.verdict import Action
 from finishd.service.monitoring.holdings import Holdings, survey
 from finishd.service.monitoring.pulse import Pulse
@@ -29,12 +29,16 @@ _REST_FACTOR = 100
 """A survey of the store is reused for this many times the processor time that it took."""
 
 # By the first word of a routing key: the metric, and the label that its last word becomes.
-_MESSAGES: dict[str, tuple[str, str, type[StrEnum]]] = {
+_MESSAGES: dict[str, tuple[str, str, Iterable[str]]] = {
     "finished": ("endings", "state", State),
     "verdict": ("verdicts", "action", Action),
     "decision": ("decisions", "decision", DecisionKind),
     "outcome": ("outcomes", "result", Result),
+    "revised": ("revisions", "action", Action),
+    "incident": ("incidents", "event", ("opened", "closed")),
+    "node": ("node_events", "event", ("suspected", "drained", "returned")),
 }
+_WAITS_FOR = "outage", "paused", "breaker_open", "user_cap", "array_cap"
 _TRIAGE_COUNTS = {
     "verdicts": ("triaged", "Endings that this process gave a verdict."),
     "logs_unread": ("logs_unread", "Verdicts given without the job's log."),
@@ -92,6 +96,7 @@ class Metrics:
             yield from _of_messages(self._stored)
         if self._holdings:
             yield from _of_store(self._holdings)
+            yield from _of_incidents(self._holdings)
 
     def _survey(self, folder: Path) -> None:
         began_s = time.thread_time()
@@ -116,6 +121,8 @@ def _of_process(pulse: Pulse) -> Iterator[Metric]:
     yield _gauge("stage_failures", "Steps in a row that failed.", failures, "stage")
     troubled = [([stage.name], bool(stage.problem)) for stage in pulse.stages]
     yield _gauge("stage_problem", "1 if it runs but cannot do its job.", troubled, "stage")
+    warned = [([stage.name], bool(stage.warning)) for stage in pulse.stages]
+    yield _gauge("stage_warning", "1 if it leaves a part of its job undone.", warned, "stage")
     for state, text in (("up", "takes messages"), ("blocked", "has a memory or disk alarm")):
         links = [([broker.link], broker.state == state) for broker in pulse.brokers]
         yield _gauge(f"broker_{state}", f"Whether the broker {text}.", links, "link")
@@ -144,7 +151,7 @@ def _of_sources(pulse: Pulse, holdings: Holdings | None) -> Iterator[Metric]:
 def _of_messages(stored: Counter[str]) -> Iterator[Metric]:
     """Every series is there from the start, or `increase` would miss its first event."""
     for kind, (name, label, values) in _MESSAGES.items():
-        text = f"{name.title()} stored since the start."
+        text = f"{name.replace('_', ' ').capitalize()} stored since the start."
         family = CounterMetricFamily(f"finishd_{name}", text, labels=["scheduler", label])
         for scheduler in Scheduler:
             for value in values:
@@ -164,6 +171,24 @@ def _of_store(holdings: Holdings) -> Iterator[Metric]:
     yield _single("breakers_open", "Clusters whose breaker is open.", len(holdings.open_breakers))
     yield _single("store_bytes", "The size of the store.", holdings.size_bytes)
     yield _single("store_free_bytes", "Free space on its filesystem.", holdings.free_bytes)
+
+
+def _of_incidents(holdings: Holdings) -> Iterator[Metric]:
+    kinds = Counter(each.kind for each in holdings.open_incidents)
+    opened = [([kind], kinds[kind]) for kind in IncidentKind]
+    yield _gauge("incidents_open", "Outages and bad nodes that are not over.", opened, "kind")
+    bad = {
+        (each.scheduler.value, each.cluster, each.nodes[0]): 1
+        for each in holdings.open_incidents
+        if each.kind is IncidentKind.NODE
+    }
+    labels = "scheduler", "cluster", "node"
+    yield _gauge("bad_node", "1 for each node with an open incident.", bad.items(), *labels)
+    waiting = Counter(dict.fromkeys(_WAITS_FOR, 0))
+    for each in holdings.waiting:
+        waiting[each.waits_for] += each.jobs
+    jobs = [([code], count) for code, count in waiting.items()]
+    yield _gauge("jobs_waiting", "Jobs whose restart is held back.", jobs, "waits_for")
 
 
 def _gauge(name: str, text: str, samples: _Samples, *labels: str) -> Metric:

@@ -105,6 +105,7 @@ class Monitor:
                 for health in healths
                 for each in health.sources
             ),
+            outages=tuple(each for health in healths for each in health.outages),
             brokers=tuple(
                 replace(each, error=_text(each.error))
                 for health in healths
@@ -120,10 +121,9 @@ class Monitor:
         return totals
 
     def _tell_systemd(self, current: Pulse) -> None:
-        headline = (
-            " ".join("; ".join(current.problems() + current.warnings()).split())[:500]
-            or "All is well"
-        )
+        outages = [f"the outage {each} is not over" for each in current.outages]
+        said = "; ".join(current.problems() + outages + current.warnings())
+        headline = " ".join(said.split())[:500] or "All is well"
         if headline != self._headline:
             self._headline = headline
             systemd.notify(f"STATUS={headline}")

@@ -36,6 +36,7 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
     stages: tuple[StagePulse, ...] = ()
     sources: tuple[SourceHealth, ...] = ()
     brokers: tuple[BrokerHealth, ...] = ()
+    outages: tuple[str, ...] = ()
 
     @property
     def alive(self) -> bool:

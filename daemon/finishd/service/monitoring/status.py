@@ -22,13 +22,15 @@ from finishd.follow.pattern import Pattern, list_archives
 from finishd.follow.sweep import Sweep
 from finishd.model.ending import Scheduler
 from finishd.model.health import BrokerHealth, SourceHealth
+from finishd.model.incident import Incident, IncidentKind
 from finishd.model.restarts import OpenBreaker, Pause
 from finishd.schedulers import SCHEDULERS
 from finishd.service.monitoring import pulse
-from finishd.service.monitoring.holdings import Backlog, Holdings, survey
+from finishd.service.monitoring.holdings import Backlog, Holdings, WaitingJobs, survey
 from finishd.service.monitoring.pulse import Pulse, StagePulse
 from finishd.store import census, positions, set_aside
 from finishd.store.database import Queue, Store, damage_error, is_damage
+from finishd_parsers.hostlist import compress_hostlist
 
 Daemon = Literal["running", "starting", "silent", "stopped"]
 
@@ -55,6 +57,8 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     restart_mode: Mode
     pause: Pause | None
     open_breakers: list[OpenBreaker]
+    open_incidents: list[Incident]
+    waiting: list[WaitingJobs]
     set_aside: dict[set_aside.Kind, int]
     store_bytes: int
     free_bytes: int
@@ -94,7 +98,7 @@ def take_status(store: Store, config: Config) -> Status:
     return Status(
         healthy=not problems,
         problems=problems,
-        warnings=live.warnings() if live else [],
+        warnings=[*(live.warnings() if live else ()), *_bad_nodes(holdings)],
         daemon=daemon,
         pid=live.pid if live else None,
         started_at=live.started_at if live else None,
@@ -111,6 +115,8 @@ def take_status(store: Store, config: Config) -> Status:
         restart_mode=last.restart_mode if last else config.restart.mode,
         pause=holdings.pause,
         open_breakers=holdings.open_breakers,
+        open_incidents=holdings.open_incidents,
+        waiting=holdings.waiting,
         set_aside=holdings.set_aside,
         store_bytes=holdings.size_bytes,
         free_bytes=holdings.free_bytes,
@@ -132,11 +138,24 @@ def _store_problems(holdings: Holdings, live: Pulse | None) -> Iterator[str]:
         for stage, backlog in holdings.backlog.items():
             if (waited_s := backlog.oldest_s or 0) > live.stall_s:
                 yield f"{stage} is behind: its oldest message has waited for {waited_s:.0f} s"
+    for outage in holdings.open_incidents:
+        if outage.kind is IncidentKind.OUTAGE:
+            yield (
+                f"{outage.scheduler}/{outage.cluster} has an outage ({outage.cause}); "
+                "see `finishd incidents`"
+            )
     for breaker in holdings.open_breakers:
         yield (
             f"the breaker of {breaker.scheduler}/{breaker.cluster} is open after a storm of "
             "restarts; `finishd resume` closes it"
         )
+
+
+def _bad_nodes(holdings: Holdings) -> Iterator[str]:
+    """No problem: a large cluster always has one."""
+    bad = {each.nodes[0] for each in holdings.open_incidents if each.kind is IncidentKind.NODE}
+    if bad:
+        yield f"suspected of a fault: {compress_hostlist(sorted(bad))}; see `finishd incidents`"
 
 
 def _of_running(store: Store, live: Pulse, holdings: Holdings) -> list[SourceHealth]:

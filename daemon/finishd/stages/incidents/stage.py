@@ -4,11 +4,13 @@ import time
 from datetime import UTC, datetime
 
 from finishd.config.settings import Config
+from finishd.model.health import Health
+from finishd.model.incident import IncidentKind
 from finishd.model.message import VerdictMessage, decode
 from finishd.policy.recent import KEEP_S, MOST_ATTEMPTS
 from finishd.stages.incidents.tracker import Tracker
 from finishd.stages.stage import Stage
-from finishd.store import messages, recent, work
+from finishd.store import incidents, messages, recent, work
 from finishd.store.database import Queue, Store
 
 _BATCH = 1000
@@ -25,6 +27,7 @@ class IncidentStage(Stage):
         self._store = store
         self._seen_seq = 0
         self._sampled_at = self._ticked_at = 0.0
+        self._outages: tuple[str, ...] = ()
         self.reload(config)
 
     def reload(self, config: Config) -> None:
@@ -33,6 +36,9 @@ class IncidentStage(Stage):
 
     def idle(self) -> bool:
         return not work.any_left(self._store, Queue.INCIDENTS)
+
+    def health(self) -> Health:
+        return Health(outages=self._outages)
 
     def step(self) -> float:
         # A step that fails leaves its memory ahead of the store, so the next starts afresh.
@@ -56,6 +62,8 @@ class IncidentStage(Stage):
                 if len(batch) < _BATCH:
                     tracker.tick(now)
                     self._ticked_at = time.monotonic()
+                    outages = incidents.still_open(self._store, IncidentKind.OUTAGE)
+                    self._outages = tuple(each.incident_id for each in outages)
                 if batch:
                     # The restart stage holds each verdict back until it has been seen here.
                     self._store.woken.add(Queue.RESTART)

@@ -1,0 +1,67 @@
+"""Incidents, and what jobs wait for, for people."""
+
+from collections.abc import Iterator
+from datetime import tzinfo
+
+from rich.console import Console
+from rich.text import Text
+
+from finishd.cli.show.stories import print_rows, safe
+from finishd.model.incident import Incident, IncidentKind, headline
+from finishd_parsers.hostlist import compress_hostlist
+
+_TIME = "%Y-%m-%d %H:%M:%S"
+_MOST_USERS = 10
+_AWAITED = {
+    "outage": "the end of the outage",
+    "paused": "the end of the pause",
+    "breaker_open": "the breaker to close",
+    "user_cap": "room under restart.max_per_user",
+    "array_cap": "room under restart.max_per_array",
+}
+
+
+def awaited(code: str, incident_id: str | None) -> str:
+    """What follows `waits for`."""
+    words = _AWAITED.get(code, code)
+    return f"{words} {incident_id}" if code == "outage" and incident_id else words
+
+
+def in_brief(incident: Incident, zone: tzinfo) -> str:
+    began = f"{incident.began_at.astimezone(zone):{_TIME}}"
+    return f"{incident.incident_id} {headline(incident)} since {began}, {_victims(incident)}"
+
+
+def show_incident(console: Console, incident: Incident, waiting: int, zone: tzinfo) -> None:
+    state = ("closed", "dim") if incident.closed_at else ("open", "bold red")
+    about = safe(f"{headline(incident)}, {incident.scheduler} cluster {incident.cluster}")
+    title = safe(f"Incident {incident.incident_id}", "bold")
+    console.print(Text.assemble(title, "  ", state, "  ", about))
+    print_rows(console, list(_rows(incident, waiting, zone)))
+
+
+def _rows(incident: Incident, waiting: int, zone: tzinfo) -> Iterator[tuple[str, Text]]:
+    yield "Why", safe(incident.summary)
+    began, last = (each.astimezone(zone) for each in (incident.began_at, incident.last_failure_at))
+    if incident.failures:
+        yield "Victims", Text(f"{_victims(incident)}, from {began:{_TIME}} to {last:{_TIME}}")
+    else:
+        yield "Since", Text(f"{began:{_TIME}}")
+    if incident.nodes and incident.kind is IncidentKind.OUTAGE:
+        yield "Nodes", safe(compress_hostlist(incident.nodes))
+    if users := incident.users:
+        more = f" and {len(users) - _MOST_USERS:,} more" if len(users) > _MOST_USERS else ""
+        yield "Users", safe(", ".join(users[:_MOST_USERS]) + more)
+    if waiting:
+        yield "Waiting", Text("1 job" if waiting == 1 else f"{waiting:,} jobs", style="yellow")
+    for number, each in enumerate(incident.examples):
+        words = (each.evidence or each.summary or str(each.cause)).strip()
+        said = f"job {each.job_id}, {each.user or 'unknown user'}: {words}"
+        yield "" if number else "Examples", safe(said)
+    if incident.closed_at:
+        closed = f"{incident.closed_at.astimezone(zone):{_TIME}}"
+        yield "Closed", safe(f"{closed}  {incident.closed_because}")
+
+
+def _victims(incident: Incident) -> str:
+    return "1 failure" if incident.failures == 1 else f"{incident.failures:,} failures"
