@@ -1,7 +1,7 @@
 """`finishd replay`."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import tzinfo
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import click
 from rich.text import Text
 
 from finishd.cli.options import config_option, json_option, timezone_option
+from finishd.cli.show.incidents import awaited, show_incident
 from finishd.cli.show.stories import describe_changes, make_console, plain_table, safe
 from finishd.cli.show.text import complain, echo_json
 from finishd.config.load import load_config
@@ -38,7 +39,7 @@ def replay(
 
     A FILE is anything that `finishd parse` reads. Jobs' output files are read where they still
     exist. With --json each line holds the ending, verdict and decision of an attempt that did
-    not complete cleanly.
+    not complete cleanly, with its incident and its revision if it has them.
     """
     from finishd.replay import Replay
     from finishd.schedulers.offline import describe, read_endings
@@ -51,14 +52,19 @@ def replay(
     set_up_logs("error")
     endings = read_endings(files, zone=config.zone, on_malformed=on_malformed, for_triage=True)
     run = Replay(endings, config, assume_consent=assume_consent)
+    stories = run.stories()
     if as_json:
-        for story in run.stories():
+        for story in stories:
             echo_json(story)
-    else:
-        _show(run.stories(), run.total, config.zone, assume_consent)
+        return
+    console = make_console()
+    for incident in run.incidents:
+        show_incident(console, incident, 0, config.zone)
+        console.print()
+    _show(stories, run.total, config.zone, assume_consent)
 
 
-def _show(stories: Iterable[Story], total: int, zone: tzinfo, assume_consent: bool) -> None:
+def _show(stories: Sequence[Story], total: int, zone: tzinfo, assume_consent: bool) -> None:
     restarts = plain_table()
     for title in ("Ended", "Job", "User", "Cause"):
         restarts.add_column(title, no_wrap=True, max_width=24)
@@ -76,6 +82,11 @@ def _show(stories: Iterable[Story], total: int, zone: tzinfo, assume_consent: bo
         why = safe(verdict.summary)
         if changes := describe_changes(decision, zone):
             why.append(" ").append(safe(f"({changes})", "cyan"))
+        if story.revision:
+            why.append(safe(f" (revised from {story.revision.previous_cause})", "dim"))
+        if decision.waits_for:
+            waits_for = awaited(decision.waits_for, decision.incident_id)
+            why.append(safe(f" (would wait for {waits_for})", "yellow"))
         ended = Text(f"{ending.ended_at.astimezone(zone):%m-%d %H:%M}", style="dim")
         restarts.add_row(ended, safe(ending.job_id, "bold"), safe(ending.user), verdict.cause, why)
     console = make_console()
@@ -97,3 +108,6 @@ def _show(stories: Iterable[Story], total: int, zone: tzinfo, assume_consent: bo
         f"Of {total:,} endings, {failed:,} were not clean. finishd would have restarted "
         f"{restarts.row_count:,}{assumed}."
     )
+    if victims := sum(story.incident_id is not None for story in stories):
+        revised = sum(story.revision is not None for story in stories)
+        console.print(f"Incidents account for {victims:,}, of which {revised:,} were revised.")

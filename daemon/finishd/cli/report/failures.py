@@ -44,7 +44,7 @@ _FORMATS = {"attempts": ",", **dict.fromkeys(_HOURS, ",.2f")}
     default=10,
     show_default=True,
     metavar="N",
-    help="How many users, queues, faults and nodes to show; 0 shows all.",
+    help="How many users, queues, faults, incidents and nodes to show; 0 shows all.",
 )
 @click.option("--html", type=output.FILE, metavar="FILE", help="Write one page with charts.")
 @click.option(
@@ -131,6 +131,7 @@ def _read_logs(
 ) -> None:
     from finishd.schedulers.offline import read_endings
     from finishd.service.logging import set_up_logs
+    from finishd.stages.incidents.past import Past, scratch_store, slim
     from finishd.stages.triage.pipeline import verdicts_of
 
     def on_malformed(name: str, record: Malformed) -> None:
@@ -142,20 +143,35 @@ def _read_logs(
         ):
             if count % 1000 == 0:
                 progress(f"Read {count:,} endings", count, None)
-            if period.add_ending(ending):
+            if not period.add_ending(ending):
+                continue
+            if ending.needs_verdict:
                 yield ending
+            else:
+                completions.append(slim(ending))
 
+    completions: list[Ending] = []
     set_up_logs("error")
     # Months of old logs would keep a model busy for days.
     llm = msgspec.structs.replace(config.llm, enabled=False)
-    for verdict in verdicts_of(in_period(), msgspec.structs.replace(config, llm=llm)):
-        period.add_verdict(verdict)
+    verdicts = list(verdicts_of(in_period(), msgspec.structs.replace(config, llm=llm)))
+    verdicts.sort(key=lambda verdict: verdict.ending.ended_at)
+    with scratch_store() as store:
+        past = Past(store, config, completions)
+        for count, verdict in enumerate(verdicts):
+            if count % 1000 == 0:
+                progress("Looking for incidents", count, len(verdicts))
+            for each in (verdict, *past.consider(verdict)):
+                period.add_verdict(each)
+        past.finish()
+        period.add_incidents(store)
 
 
 def _csv_rows(report: Failures) -> Iterator[tuple[object, ...]]:
     for by, losses in _losses(report).items():
         yield from ((by, each.name, *astuple(each.lost)) for each in losses)
     yield from (("fingerprint", f.fingerprint, *astuple(f.lost)) for f in report.fingerprints)
+    yield from (("incident", i.incident_id, *astuple(i.lost)) for i in report.incidents)
     yield from (
         ("node", n.node, n.failures, n.cpu_hours, n.gpu_hours) for n in report.suspect_nodes
     )
@@ -191,12 +207,29 @@ def _print(report: Failures, zone: tzinfo, top: int | None) -> None:
         formats=_FORMATS,
         shorten=["summary"],
     )
+    _print_incidents(report, zone, top)
     _print_nodes(report, zone, top)
     _section("Restarts")
     _say(wording.about_restarts(report))
     if report.restarts and report.restarts.declined:
         declined = (f"{code} {count:,}" for code, count in report.restarts.declined.items())
         _say(f"Declined: {', '.join(declined)}.")
+
+
+def _print_incidents(report: Failures, zone: tzinfo, top: int | None) -> None:
+    if not (shown := report.incidents[:top]):
+        return
+    _section("Incidents", len(shown), len(report.incidents))
+    _say(wording.about_incidents(report))
+    rows = [
+        (
+            *(each.incident_id, wording.moment(each.began_at, zone), wording.incident_name(each)),
+            *(each.cause, each.users, *astuple(each.lost)),
+        )
+        for each in shown
+    ]
+    header = "incident", "began", "what", "cause", "users", "attempts", *_HOURS
+    print_table(header, rows, formats=_FORMATS, shorten=["what"], spare=["incident", "users"])
 
 
 def _print_nodes(report: Failures, zone: tzinfo, top: int | None) -> None:

@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from finishd.model.decision import DecisionKind, Outcome, Result
+from finishd.model.incident import IncidentKind
 from finishd.model.verdict import Cause
 from finishd.reports.failures.nodes import SuspectNode, suspect_nodes
 from finishd.reports.failures.period import Case, Origin, Period, origin_of, total
@@ -53,6 +54,23 @@ class Fault(msgspec.Struct, frozen=True, kw_only=True):
     last_at: datetime
 
 
+class IncidentLoss(msgspec.Struct, frozen=True, kw_only=True):
+    """`lost`, `users` and `revised` are of the incident's victims within the period."""
+
+    incident_id: str
+    kind: IncidentKind
+    cluster: str
+    cause: Cause
+    summary: str
+    began_at: datetime
+    last_failure_at: datetime
+    closed_at: datetime | None
+    nodes: tuple[str, ...]
+    lost: Hours
+    users: int
+    revised: int
+
+
 class Restarts(msgspec.Struct, frozen=True, kw_only=True):
     """`results` has the hours of the attempts that finishd started, and `open` counts the rest.
 
@@ -86,6 +104,7 @@ class Failures(msgspec.Struct, frozen=True, kw_only=True):
     by_user: list[Loss]
     by_queue: list[Loss]
     fingerprints: list[Fault]
+    incidents: list[IncidentLoss]
     nodes_seen: int
     suspect_nodes: list[SuspectNode]
     restarts: Restarts | None
@@ -124,6 +143,7 @@ def add_up(cases: Sequence[Case], period: Period) -> Failures:
         by_user=sums.losses(cases, lambda case: case.user),
         by_queue=sums.losses(cases, lambda case: case.queue),
         fingerprints=sorted(faults, key=lambda each: (-each.lost.attempts, each.fingerprint)),
+        incidents=_incidents(cases, period, sums),
         nodes_seen=len({(case.cluster, node) for case in cases for node in case.nodes}),
         suspect_nodes=suspect_nodes(cases),
         restarts=_restarts(cases, period, sums),
@@ -180,6 +200,32 @@ class _Sums:
             first_at=cases[0].ended_at,
             last_at=latest.ended_at,
         )
+
+
+def _incidents(cases: Sequence[Case], period: Period, sums: _Sums) -> list[IncidentLoss]:
+    """Those that began, or ended an attempt, in the period. The costliest first."""
+    by_id = {case.attempt_id: case for case in cases if case.cause}
+    losses = []
+    for incident, attempt_ids in period.incidents:
+        victims = [by_id[each] for each in attempt_ids if each in by_id]
+        if victims or period.covers(incident.began_at):
+            losses.append(
+                IncidentLoss(
+                    incident_id=incident.incident_id,
+                    kind=incident.kind,
+                    cluster=f"{incident.scheduler}/{incident.cluster}",
+                    cause=incident.cause,
+                    summary=incident.summary,
+                    began_at=incident.began_at,
+                    last_failure_at=incident.last_failure_at,
+                    closed_at=incident.closed_at,
+                    nodes=incident.nodes,
+                    lost=sums.hours(victims),
+                    users=len({case.user for case in victims}),
+                    revised=sum(case.revised for case in victims),
+                )
+            )
+    return sorted(losses, key=lambda each: sums.cost(each.lost), reverse=True)
 
 
 def _restarts(cases: Sequence[Case], period: Period, sums: _Sums) -> Restarts | None:

@@ -71,6 +71,7 @@ def render_page(
         "counted": counted,
         "origin": lambda cause: origin_of(Cause(cause)),
         "cause": lambda cause: _CAUSE_NAMES.get(cause) or cause.replace("_", " ").capitalize(),
+        "moment": lambda at: wording.moment(at, zone),
         "day": lambda moment: wording.day(moment, zone),
     }
     return environment.get_template("page.html").render(

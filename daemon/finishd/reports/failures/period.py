@@ -8,10 +8,10 @@ import msgspec
 
 from finishd.model.decision import Decision, Outcome
 from finishd.model.ending import Ending, State
-from finishd.model.incident import Ended
-from finishd.model.verdict import Cause, JobVerdict
+from finishd.model.incident import Ended, Incident
+from finishd.model.verdict import Cause, JobVerdict, RevisedVerdict
 from finishd.reports.remarks import Progress, Remarks, counted, no_progress
-from finishd.store import messages
+from finishd.store import incidents, messages
 from finishd.store.database import Store
 
 
@@ -60,6 +60,8 @@ class Case(msgspec.Struct, kw_only=True, gc=False):
     fingerprint: str | None = None
     suspect_nodes: tuple[str, ...] = ()
     checkpointed: bool = False
+    revised: bool = False
+    """Whether an incident overturned its first verdict."""
     first_judged: Ended | None = None
     """As its first verdict had it, whatever an incident has made of that."""
 
@@ -78,11 +80,16 @@ class Period:
         self._start_unknown: set[str] = set()
         self.decisions: dict[str, Decision] = {}
         self.outcomes: list[Outcome] = []
+        self.incidents: list[tuple[Incident, list[str]]] = []
+        """Each with the attempt ids of its victims, of which some may lie outside the period."""
+
+    def covers(self, at: datetime) -> bool:
+        return not ((self._since and at < self._since) or (self._until and at >= self._until))
 
     def add_ending(self, ending: Ending) -> bool:
         """Returns whether the attempt ended in the period."""
         at = ending.ended_at
-        if (self._since and at < self._since) or (self._until and at >= self._until):
+        if not self.covers(at):
             return False
         if ending.attempt_id in self._cases:
             return True
@@ -142,6 +149,8 @@ class Period:
             case.cause = None
         elif verdict.cause is not Cause.UNKNOWN:
             case.cause = verdict.cause
+        if isinstance(verdict, RevisedVerdict) and verdict.revision.incident_id:
+            case.revised = True
         case.summary = verdict.summary
         case.evidence = verdict.evidence[0].text if verdict.evidence else None
         case.fingerprint = verdict.fingerprint
@@ -166,6 +175,12 @@ class Period:
                         self.outcomes.append(outcome)
             seq = page[-1][0]
             progress("Reading the store", seq, last)
+        self.add_incidents(store)
+
+    def add_incidents(self, store: Store) -> None:
+        for incident in incidents.since(store):
+            victims = incidents.victims(store, incident.incident_id)
+            self.incidents.append((incident, [attempt_id for _, attempt_id in victims]))
 
     def cases(self, remarks: Remarks) -> list[Case]:
         """Each run of a job once, in the order in which they ended."""

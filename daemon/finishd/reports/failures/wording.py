@@ -3,7 +3,8 @@
 from datetime import datetime, tzinfo
 
 from finishd.model.decision import DecisionKind, Result
-from finishd.reports.failures.costs import NEGLIGIBLE_CPU_HOURS, Failures, Hours
+from finishd.model.incident import IncidentKind
+from finishd.reports.failures.costs import NEGLIGIBLE_CPU_HOURS, Failures, Hours, IncidentLoss
 from finishd.reports.failures.nodes import SuspectNode
 from finishd.reports.failures.period import total
 from finishd.reports.remarks import counted, percent
@@ -41,6 +42,27 @@ def headline(failures: Failures) -> str:
     if hours := failures.weight(lost):
         share = percent(hours, failures.weight(used))
         text += f" They took {amount(hours)} {unit(failures)}, {share} of all that were used."
+    return text
+
+
+def moment(at: datetime, zone: tzinfo) -> str:
+    return f"{day(at, zone)} {at.astimezone(zone):%H:%M}"
+
+
+def incident_name(incident: IncidentLoss) -> str:
+    if incident.kind is IncidentKind.NODE:
+        return f"node {incident.nodes[0]}"
+    return f"outage on {counted(len(incident.nodes), 'node')}"
+
+
+def about_incidents(failures: Failures) -> str:
+    found = failures.incidents
+    outages = sum(each.kind is IncidentKind.OUTAGE for each in found)
+    counts = (outages, "outage"), (len(found) - outages, "node fault")
+    what = " and ".join(counted(count, noun) for count, noun in counts if count)
+    text = f"{what} ended {counted(sum(each.lost.attempts for each in found), 'attempt')}."
+    if revised := sum(each.revised for each in found):
+        text += f" Of these, {revised:,} had another verdict at first, and count under the new one."
     return text
 
 
