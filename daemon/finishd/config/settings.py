@@ -10,6 +10,7 @@ import msgspec
 from finishd.config.amqp import AmqpConfig
 from finishd.config.llm import LlmConfig
 from finishd.config.monitoring import MonitoringConfig
+from finishd.config.nodes import NodesConfig
 from finishd.config.restart import RestartConfig
 from finishd.config.schedulers import SchedulerConfig
 from finishd.config.section import PositiveSeconds, Section
@@ -48,6 +49,7 @@ class Config(_SchedulerSections, frozen=True, kw_only=True):
     triage: TriageConfig = TriageConfig()
     llm: LlmConfig = LlmConfig()
     restart: RestartConfig = RestartConfig()
+    nodes: NodesConfig = NodesConfig()
     monitoring: MonitoringConfig = MonitoringConfig()
 
     def __post_init__(self) -> None:

@@ -7,6 +7,7 @@ import msgspec
 
 from finishd.model.ending import Scheduler, Time
 
+REASON_PREFIX = "finishd:"
 PROBATION = timedelta(days=1)
 """A quarter of the nodes that return to service fail again within this time."""
 
@@ -31,8 +32,18 @@ class Service(StrEnum):
     RETURNED = "returned"
 
 
+class NodeState(msgspec.Struct, frozen=True, kw_only=True):
+    """A node as the scheduler has it now. `out` is set if it is drained, down or the like."""
+
+    state: str
+    out: bool = False
+    reason: str | None = None
+    reason_by: str | None = None
+    partitions: tuple[str, ...] = ()
+
+
 class Suspicion(msgspec.Struct, frozen=True, kw_only=True):
-    """The node's side of an incident. `witnesses` is how many users' failures opened it."""
+    """The node's side of an incident."""
 
     incident_id: str
     scheduler: Scheduler
@@ -40,7 +51,16 @@ class Suspicion(msgspec.Struct, frozen=True, kw_only=True):
     node: str
     grounds: Grounds
     witnesses: int = 0
+    """How many users' failures opened it."""
+    cluster_size: int = 0
+    """How many nodes the cluster's jobs had shown by then."""
     service: Service = Service.IN_SERVICE
+    code: str | None = None
+    reason: str | None = None
+    """With `code`, why it was drained or not."""
+    out_at: Time | None = None
+    seen_out: bool = False
+    """Whether the scheduler has had it out of service, and so can tell of its return."""
     returned_at: Time | None = None
 
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 from operator import attrgetter
+from typing import NamedTuple
 
 from finishd.model.incident import Ended, Incident
 from finishd.model.node import Grounds
@@ -11,11 +12,27 @@ from finishd.policy.baseline import KINDS, named_node
 from finishd.policy.recent import Recent
 from finishd.policy.suspects import LONGEST_SPAN, Finding, Record, may_blame
 
+SKEW_S = 5
+"""How far the clocks of two hosts may differ, or the ends of jobs that died together."""
+
 _QUIET_S = 6 * 3600
 _LOST_QUIET_S = 900
 """A node that the scheduler has lost gets no jobs, so its last victims come soon."""
 _LEAST_TRIAL_S = 600
 _TRIALS, _LEAST_COMPLETED = 10, 7
+
+
+class Charge(NamedTuple):
+    """What opens a node's incident. `mark` names its first evidence."""
+
+    node: str
+    grounds: Grounds
+    cause: Cause
+    summary: str
+    began_at: float
+    mark: str
+    victims: Sequence[Ended]
+    witnesses: int = 0
 
 
 def record_of(recent: Recent, node: str) -> Record:
@@ -36,17 +53,33 @@ def is_ambiguous(finding: Finding, recent: Recent) -> bool:
     )
 
 
-def cause_of(finding: Finding) -> Cause:
-    of_gpus = sum(each.cause is Cause.GPU_HARDWARE for each in finding.failed)
-    return Cause.GPU_HARDWARE if 2 * of_gpus > len(finding.failed) else Cause.NODE_FAILURE
-
-
-def summary_of(finding: Finding) -> str:
-    users = len({each.user for each in finding.failed})
+def charge_of(finding: Finding) -> Charge:
+    node, failed = finding.node, finding.failed
+    users = len({each.user for each in failed})
     how = {"hardware": " through hardware or the network", "cluster": " through the cluster"}
-    return (
-        f"{len(finding.failed)} of {len(finding.ran)} attempts on {finding.node} failed"
-        f"{how.get(finding.kind, '')}, for {users} users, which chance does not explain."
+    of_gpus = 2 * sum(each.cause is Cause.GPU_HARDWARE for each in failed) > len(failed)
+    return Charge(
+        node=node,
+        grounds=Grounds.USERS,
+        cause=Cause.GPU_HARDWARE if of_gpus else Cause.NODE_FAILURE,
+        summary=f"{len(failed)} of {len(finding.ran)} attempts on {node} failed"
+        f"{how.get(finding.kind, '')}, for {users} users, which chance does not explain.",
+        began_at=failed[0].ended_at,
+        mark=failed[0].attempt_id,
+        victims=list(Record(node, finding.ran).against.values()),
+        witnesses=users,
+    )
+
+
+def charge_of_loss(node: str, failure: Ended) -> Charge:
+    return Charge(
+        node=node,
+        grounds=Grounds.SCHEDULER,
+        cause=Cause.NODE_FAILURE,
+        summary=f"The scheduler lost {node}.",
+        began_at=failure.ended_at,
+        mark=failure.attempt_id,
+        victims=[failure],
     )
 
 
@@ -56,7 +89,7 @@ def is_victim(attempt: Ended, incident: Incident, grounds: Grounds) -> bool:
     return (
         not attempt.victim_of
         and attempt.cause in causes
-        and attempt.ended_at >= incident.began_at.timestamp()
+        and attempt.ended_at >= incident.began_at.timestamp() - SKEW_S
         and may_blame(attempt, incident.nodes[0])
     )
 

@@ -18,6 +18,7 @@ from finishd.errors import FinishdError
 from finishd.model.decision import Changes
 from finishd.model.ending import Ending
 from finishd.model.live import LiveJob, Phase, Successor
+from finishd.model.node import NodeState
 from finishd.schedulers.jobs import recorded_job
 from finishd_parsers.records import Malformed
 
@@ -167,6 +168,8 @@ class Control(ABC):
     Every method that asks the scheduler may raise SchedulerUnavailableError.
     """
 
+    lists_nodes = False
+    """Whether it has `nodes` and `drain`. If not, only the site's command can drain a node."""
     forgets_soon = False
     """Whether a restart cannot wait, so that the scheduler itself has to delay the next start."""
 
@@ -247,3 +250,11 @@ class Control(ABC):
     def revive(self, live: LiveJob) -> Children:
         """After `restart`: have those that need the job to succeed wait for it. Safe to repeat."""
         return Children()
+
+    def nodes(self) -> dict[str, NodeState]:
+        """Every node, in one command."""
+        return {}
+
+    def drain(self, node: str, reason: str) -> None:
+        """Give the node no more jobs. May raise RefusedError."""
+        raise RefusedError("this scheduler's nodes are drained by nodes.drain_command")

@@ -51,6 +51,7 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
             Switch(
                 "restart", config, partial(_runs, store, Queue.RESTART), partial(_restart, store)
             ),
+            Switch("nodes", config, lambda c: c.triage.in_daemon, partial(_nodes, store)),
             *make_publishers(store, config, show),
             Housekeeping(store, config),
         ]
@@ -123,6 +124,12 @@ def _incidents(store: Store, config: Config) -> Stage:
     from finishd.stages.incidents.stage import IncidentStage
 
     return IncidentStage(store, config)
+
+
+def _nodes(store: Store, config: Config) -> Stage:
+    from finishd.stages.nodes.stage import NodeStage
+
+    return NodeStage(store, config)
 
 
 def _restart(store: Store, config: Config) -> Stage:

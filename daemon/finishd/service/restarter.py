@@ -10,6 +10,7 @@ from finishd.service.supervisor import supervise
 from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.incidents.stage import IncidentStage
+from finishd.stages.nodes.stage import NodeStage
 from finishd.stages.publish import make_publishers
 from finishd.stages.restart.consumer import VerdictConsumer
 from finishd.stages.restart.stage import RestartStage
@@ -26,6 +27,7 @@ def run_restarter(load_config: Callable[[], Config]) -> None:
             VerdictConsumer(store, config),
             IncidentStage(store, config),
             RestartStage(store, config),
+            NodeStage(store, config),
             *make_publishers(store, config),
             Housekeeping(store, config),
         ]

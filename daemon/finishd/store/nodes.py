@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from finishd.model.ending import Scheduler
 from finishd.model.incident import Incident
 from finishd.model.node import Suspicion
 from finishd.store.database import Store
@@ -15,6 +16,10 @@ _INCIDENT = msgspec.json.Decoder(Incident)
 class Entry(NamedTuple):
     suspicion: Suspicion
     incident: Incident
+
+    @property
+    def where(self) -> tuple[Scheduler, str]:
+        return self.incident.scheduler, self.incident.cluster
 
 
 def save(store: Store, suspicion: Suspicion) -> None:

@@ -17,6 +17,7 @@ from finishd.config.settings import Config
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending
 from finishd.model.live import LiveJob, Obstacle, Phase, Successor
+from finishd.model.node import NodeState
 from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, Fitted, RefusedError
 from finishd.schedulers.gateway import Gateway
 from finishd.schedulers.jobs import (
@@ -29,6 +30,7 @@ from finishd.schedulers.slurm import placement, queue
 from finishd.schedulers.slurm.chains import Chains
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.identity import slurm_attempt_id
+from finishd.schedulers.slurm.nodes import drain, list_nodes
 from finishd.schedulers.slurm.output_index import OutputIndex
 from finishd.schedulers.slurm.output_names import Dialect
 from finishd.schedulers.slurm.recall import recall
@@ -44,6 +46,7 @@ _CLOCKS_APART_S = 120
 
 class SlurmControl(Control):
     forgets_soon = True
+    lists_nodes = True
 
     def __init__(self, config: Config) -> None:
         section = slurm_section(config)
@@ -68,6 +71,12 @@ class SlurmControl(Control):
 
     def reaches(self, cluster: str) -> bool:
         return cluster == DEFAULT_CLUSTER or cluster.lower() == self.cluster_name().lower()
+
+    def nodes(self) -> dict[str, NodeState]:
+        return list_nodes(self._commands)
+
+    def drain(self, node: str, reason: str) -> None:
+        drain(self._commands, node, reason)
 
     def look_up(self, job_ids: Sequence[str]) -> dict[str, LiveJob]:
         jobs, dialect = queue.look_up(self._commands, job_ids)

@@ -1,0 +1,1 @@
+"""Drain bad nodes, and notice when they are returned."""
