@@ -24,10 +24,12 @@ from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_time
 from finishd_parsers.records import decode
 from finishd_parsers.slurm import sacct
 from finishd_parsers.slurm.squeue import parse_squeue
+from finishd_parsers.syslog import GpuReport, parse_syslog
 from finishd_parsers.times import parse_time, to_utc
 from finishd_parsers.units import gpu_count, parse_duration_s, parse_size_bytes, parse_tres
 from tests.support import joblogs
 from tests.support.exports import EXAMPLE
+from tests.unit.parsers.test_syslog import LINES, WRITTEN_AT
 from tests.unit.schedulers.reading import read
 from tests.unit.schedulers.test_any_input import RECORDS
 from tests.unit.triage.test_formats import PIECES
@@ -106,7 +108,23 @@ def check_sacct(data: bytes) -> None:
                 assert rows[number] == cells
 
 
+def check_syslog(data: bytes) -> None:
+    """Never raises, does not depend on where the data splits, and heeds no line that quotes."""
+
+    def reports(*pieces: bytes) -> list[GpuReport]:
+        found, rest = [], b""
+        for number, piece in enumerate(pieces, 1):
+            taken, some = parse_syslog(rest + piece, ZONE, WRITTEN_AT, final=number == len(pieces))
+            found, rest = found + some, (rest + piece)[taken:]
+        return found
+
+    cut = sum(data[:8]) % (len(data) + 1)
+    assert reports(data[:cut], data[cut:]) == reports(data)
+    assert not reports(b"Mar  1 02:00:00 gpu01 eve: " + data.replace(b"\n", b"#012"))
+
+
 TARGETS = {
+    "syslog": Target(check_syslog, [line.encode() + b"\n" for line in LINES]),
     "joblog": Target(check_job_log, [joblogs.text(PIECES[n::3]) for n in range(3)]),
     "lsf": reader_target("lsf"),
     "slurm": reader_target("slurm"),
