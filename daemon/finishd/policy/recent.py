@@ -1,7 +1,7 @@
 """The attempts that ended lately on one cluster, which is all that incidents are judged by."""
 
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from finishd.model.incident import Ended
 
@@ -32,6 +32,10 @@ class Recent:
     def size(self) -> int:
         """How many nodes the cluster has, as far as its jobs show."""
         return len(self._by_node)
+
+    @property
+    def nodes(self) -> Iterable[str]:
+        return self._by_node.keys()
 
     def on(self, node: str) -> Sequence[Ended]:
         return self._by_node.get(node, ())
