@@ -7,9 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from finishd.checkup import host, schedulers, services
+from finishd.checkup import host, nodes, schedulers, services
 from finishd.checkup.job_logs import check_job_logs
 from finishd.config.load import SYSTEM_CONFIG, find_config, load_config
+from finishd.config.nodes import NodesConfig
 from finishd.config.restart import Mode, RestartConfig
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
@@ -41,12 +42,14 @@ def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[
         checks.append(host.check_sources)
     used = [each for each in Scheduler if schedulers.is_used(each, config)]
     checks += [partial(schedulers.check_scheduler, each) for each in used]
+    if role == "restarter" or (role == "run" and config.triage.in_daemon):
+        checks += [nodes.check_draining, nodes.check_syslog]
     checks.append(services.check_broker)
     if role == "worker" or (role == "run" and config.triage.in_daemon):
         checks += [partial(check_job_logs, role=role), _check_rules, services.check_model]
     checks.append(services.check_port)
     if role == "worker":
-        config = replace(config, restart=RestartConfig(mode=Mode.OFF))
+        config = replace(config, restart=RestartConfig(mode=Mode.OFF), nodes=NodesConfig())
     for check in checks:
         try:
             yield from check(config)

@@ -124,7 +124,7 @@ def _check_source(
         summary = f"{text} depends on the folder in which the daemon starts"
         yield warning("source", summary, f"write {pattern.path} in {key}")
     try:
-        if (path := pattern.path if pattern.named else _first_match(pattern)) is None:
+        if (path := pattern.path if pattern.named else first_match(pattern)) is None:
             os.scandir(pattern.root).close()
             yield warning("source", f"no file matches {text} yet", f"check the glob in {key}")
             return
@@ -132,7 +132,7 @@ def _check_source(
             head = log.read(0, _SAMPLE_BYTES)
             wrong = scheduler and _check_content(log, head, scheduler, config)
     except PermissionError as problem:
-        yield _refused(Path(problem.filename or pattern.path))
+        yield refused(Path(problem.filename or pattern.path))
     except OSError as problem:
         summary = f"cannot read {text}: {problem.strerror}"
         awaited = isinstance(problem, FileNotFoundError) and Path(pattern.root).is_dir()
@@ -148,7 +148,7 @@ def _check_source(
             yield warning("source", summary, f"setfacl -m u:{account()}:rx {_quoted(folder)}")
 
 
-def _first_match(pattern: Pattern) -> str | None:
+def first_match(pattern: Pattern) -> str | None:
     for _, entries in itertools.islice(pattern.folders(), _MOST_FOLDERS):
         for entry in entries:
             if pattern.matches_name(entry.name) and entry.is_file(follow_symlinks=False):
@@ -156,7 +156,7 @@ def _first_match(pattern: Pattern) -> str | None:
     return None
 
 
-def _refused(path: Path) -> Finding:
+def refused(path: Path) -> Finding:
     grant = f"setfacl -m u:{account()}"
     closed = next((up for up in reversed(path.parents) if not os.access(up, os.X_OK)), None)
     if closed or path.is_dir():

@@ -71,12 +71,25 @@ def _check(commands: Commands, config: Config) -> Iterator[Finding]:
     if config.restart.mode is not Mode.OFF:
         yield from _check_chains(config, settings)
     hidden = "jobs" in settings.get("privatedata", "").lower()
-    if (hidden or enforces(config)) and not _is_operator(commands, settings):
+    if (hidden or enforces(config)) and not _has_level(commands, settings, "operator", "admin"):
         verb = "see" if hidden else "restart"
         remedy = f"sacctmgr add user {account()} account=root adminlevel=operator"
         if not _has_database(settings):
             remedy = "run finishd, or `finishd restarter`, as SlurmUser"
         yield warning("slurm", f"{account()} may {verb} only its own jobs", remedy)
+    if config.nodes.drain is Mode.ENFORCE and not config.nodes.drain_command:
+        yield _check_draining(commands, settings)
+
+
+def _check_draining(commands: Commands, settings: dict[str, str]) -> Finding:
+    if _has_level(commands, settings, "admin"):
+        return ok("slurm", f"{account()} may drain nodes")
+    remedy = f"sacctmgr modify user {account()} set adminlevel=admin"
+    if not _has_database(settings):
+        remedy = "run finishd, or `finishd restarter`, as SlurmUser"
+    return error(
+        "slurm", f"{account()} may not drain nodes", f"{remedy}, or set nodes.drain_command"
+    )
 
 
 def _check_ages(settings: dict[str, str], config: Config) -> Iterator[Finding]:
@@ -121,13 +134,13 @@ def _check_chains(config: Config, settings: dict[str, str]) -> Iterator[Finding]
         yield warning("slurm", summary, "remove kill_invalid_depend from DependencyParameters")
 
 
-def _is_operator(commands: Commands, settings: dict[str, str]) -> bool:
+def _has_level(commands: Commands, settings: dict[str, str], *levels: str) -> bool:
     if os.geteuid() == 0 or settings.get("slurmuser", "").partition("(")[0] == account():
         return True
     if not _has_database(settings) or not commands.exist("sacctmgr"):
         return False
     done = commands.run("sacctmgr", "-nP", "show", "user", f"name={account()}", "format=AdminLevel")
-    return decode(done.stdout).strip().lower().startswith(("operator", "admin"))
+    return decode(done.stdout).strip().lower().startswith(levels)
 
 
 def _settings(commands: Commands) -> dict[str, str]:
