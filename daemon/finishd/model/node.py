@@ -32,6 +32,35 @@ class Service(StrEnum):
     RETURNED = "returned"
 
 
+class NodeStatus(StrEnum):
+    """As people see it."""
+
+    SUSPECT = "suspect"
+    DRAINED = "drained"
+    OUT = "out"
+    PROBATION = "probation"
+    CLEARED = "cleared"
+
+
+class KernelFault(msgspec.Struct, frozen=True, kw_only=True):
+    """A fault of a GPU, from a kernel log. `xid` is None if it fell off the bus without one."""
+
+    host: str
+    at: Time
+    xid: int | None
+    gpu: str | None
+    lasting: bool
+    """Whether it stays until the GPU is reset."""
+    meaning: str
+    trusted: bool
+    """Whether the site says that no user can have written the line."""
+    text: str
+
+
+def short_name(host: str) -> str:
+    return host.partition(".")[0].lower()
+
+
 class NodeState(msgspec.Struct, frozen=True, kw_only=True):
     """A node as the scheduler has it now. `out` is set if it is drained, down or the like."""
 

@@ -41,6 +41,7 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
             *sources,
             Switch("sacct", config, lambda c: slurm_section(c).sacct, partial(_sacct, store)),
             Switch("output", config, lambda c: bool(slurm_section(c).output), output),
+            Switch("kernel-logs", config, _reads_kernel_logs, partial(_kernel_logs, store)),
             Switch("triage", config, partial(_runs, store, Queue.TRIAGE), partial(_triage, store)),
             Switch(
                 "incidents",
@@ -101,6 +102,10 @@ def _runs(store: Store, queue: Queue, _: Config) -> bool:
     return queue in store.queues or has_plans or work.any_left(store, queue)
 
 
+def _reads_kernel_logs(config: Config) -> bool:
+    return bool(config.nodes.syslog) and config.triage.in_daemon
+
+
 # A stage that is turned off is not even imported.
 def _output(store: Store, records: list[LogSource], config: Config) -> Stage:
     from finishd.stages.ingest.output.stage import OutputSource
@@ -112,6 +117,12 @@ def _sacct(store: Store, config: Config) -> Stage:
     from finishd.stages.ingest.sacct import SacctSource
 
     return SacctSource(store, config)
+
+
+def _kernel_logs(store: Store, config: Config) -> Stage:
+    from finishd.stages.ingest.kernel_logs import KernelLogSource
+
+    return KernelLogSource(store, config)
 
 
 def _triage(store: Store, config: Config) -> Stage:

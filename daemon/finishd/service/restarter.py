@@ -1,15 +1,18 @@
 """`finishd restarter`: the restart stage, fed by the broker."""
 
 from collections.abc import Callable
+from functools import partial
 
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
 from finishd.service.process import Settings, own_store
 from finishd.service.supervisor import supervise
+from finishd.service.switch import Switch
 from finishd.stages import subscriptions
 from finishd.stages.housekeeping import Housekeeping
 from finishd.stages.incidents.stage import IncidentStage
+from finishd.stages.ingest.kernel_logs import KernelLogSource
 from finishd.stages.nodes.stage import NodeStage
 from finishd.stages.publish import make_publishers
 from finishd.stages.restart.consumer import VerdictConsumer
@@ -25,6 +28,12 @@ def run_restarter(load_config: Callable[[], Config]) -> None:
     with own_store(config, wanted) as store:
         stages = [
             VerdictConsumer(store, config),
+            Switch(
+                "kernel-logs",
+                config,
+                lambda c: bool(c.nodes.syslog),
+                partial(KernelLogSource, store),
+            ),
             IncidentStage(store, config),
             RestartStage(store, config),
             NodeStage(store, config),

@@ -8,7 +8,7 @@ from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
 from finishd.schedulers import SCHEDULERS
 from finishd.stages.stage import Stage
-from finishd.store import incidents, nodes, past_attempts, plans, positions, waits
+from finishd.store import incidents, kernel_faults, nodes, past_attempts, plans, positions, waits
 from finishd.store.database import Store
 from finishd.store.retention import prune
 
@@ -53,6 +53,7 @@ class Housekeeping(Stage):
         plans.prune(store, cutoff)
         incidents.prune(store, cutoff)
         nodes.prune(store)
+        kernel_faults.prune(store, cutoff)
         waits.prune(store, cutoff)
         ended_keys = (key for plugin in SCHEDULERS.values() for key in plugin.notes_on_ended_jobs)
         positions.forget_jobs(store, cutoff, long_ago, ended_keys)

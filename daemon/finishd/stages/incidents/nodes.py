@@ -15,6 +15,7 @@ from finishd.policy import node_faults
 from finishd.policy.baseline import Baseline, blamed
 from finishd.policy.recent import Recent
 from finishd.policy.suspects import Finding, Record, bad_now
+from finishd.stages.incidents.kernel import KernelWitness
 from finishd.stages.incidents.node_book import NodeBook, Where
 from finishd.store import incidents, nodes
 from finishd.store.database import Store
@@ -59,6 +60,7 @@ class BadNodes:
     def __init__(self, store: Store, config: Config) -> None:
         self._store = store
         self._book = NodeBook(store)
+        self._kernel = KernelWitness(store, config, self._book)
         self._baselines: dict[Where, _Baselines] = defaultdict(_Baselines)
 
     def consider(
@@ -75,6 +77,8 @@ class BadNodes:
         known = self._book.still_open(where)
         for node in sorted(known.keys() & by_node.keys()):
             self._book.add(known[node], by_node[node], now)
+        if self._kernel.consider(where, recent, failures, now):
+            known = self._book.still_open(where)
         for failure in failures:
             if not failure.victim_of and (lost := self._lost_node(failure)) and lost not in known:
                 charge = node_faults.charge_of_loss(lost, failure)
@@ -90,6 +94,7 @@ class BadNodes:
 
     def tick(self, clusters: Mapping[Where, Recent], now: datetime) -> None:
         """What depends on time, or on other stages."""
+        self._kernel.tick(clusters, now)
         for suspicion, incident in nodes.current(self._store):
             if suspicion.is_out:
                 continue

@@ -87,3 +87,13 @@ CREATE TABLE suspicions (
 );
 CREATE INDEX suspicions_by_node ON suspicions (node);
 CREATE INDEX suspicions_out ON suspicions (out) WHERE out;
+
+-- GPUs' faults from the nodes' kernel logs. Of a flood, one of each kind is kept for each minute.
+CREATE TABLE kernel_faults (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    host TEXT NOT NULL,
+    minute INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    body BLOB NOT NULL,
+    UNIQUE (host, minute, kind)
+);
