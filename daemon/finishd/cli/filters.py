@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 import click
 
+from finishd.files.names import path_text
 from finishd.model.decision import DecisionKind
 from finishd.model.ending import Scheduler, State
 from finishd.model.verdict import Cause
@@ -45,6 +46,14 @@ cause_option = click.option(
 )
 decision_option = click.option(
     "--decision", "decisions", multiple=True, type=one_of(DecisionKind), help="Only this decision."
+)
+node_option = click.option(
+    "--node",
+    "nodes",
+    multiple=True,
+    metavar="NAME",
+    callback=lambda _context, _option, names: tuple(map(path_text, names)),
+    help="Only what ran on this node.",
 )
 failed_option = click.option("--failed", is_flag=True, help="Leave out clean completions.")
 

@@ -70,6 +70,7 @@ class LazyGroup(click.Group):
         "jobs": "finishd.cli.jobs:jobs",
         "explain": "finishd.cli.explain:explain",
         "incidents": "finishd.cli.incidents:incidents",
+        "nodes": "finishd.cli.nodes:nodes",
         "replay": "finishd.cli.replay:replay",
         "pause": "finishd.cli.pause:pause",
         "resume": "finishd.cli.pause:resume",

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import msgspec
+
 from finishd.model.decision import Decision
 from finishd.model.ending import Ending
 from finishd.model.message import Message, message_id
@@ -102,6 +104,8 @@ def newest(store: Store, query: Query, limit: int | None = None) -> list[int]:
     """The `seq` of the attempts that match, the last stored first."""
     terms = list(_terms(query))
     rarest = _rarest(store, terms)
+    if query.nodes:
+        terms.append(_ran_on(query.nodes))
     rows = store.db.execute(
         f"SELECT seq FROM {rarest.table if rarest else 'attempts NOT INDEXED'}"
         f" WHERE {' AND '.join(term.sql for term in terms) or 1} ORDER BY seq DESC LIMIT ?",
@@ -129,6 +133,16 @@ def _terms(query: Query) -> Iterator[_Term]:
         yield _Term(
             f"seq IN (SELECT seq FROM suspects WHERE node IN {marks(len(nodes))})", nodes, None
         )
+
+
+def _ran_on(nodes: Sequence[str]) -> _Term:
+    """It looks into the messages, since an index of every attempt's nodes would slow ingest."""
+    rest = "substr(body, instr(body, ?))"
+    listed = " OR ".join([f"instr(substr({rest}, 9, instr({rest}, X'5D') - 8), ?)"] * len(nodes))
+    key = b'"nodes":['
+    values = [value for node in nodes for value in (key, key, msgspec.json.encode(node))]
+    sql = f"EXISTS (SELECT 1 FROM messages WHERE messages.seq = attempts.seq AND ({listed}))"
+    return _Term(sql, values, None)
 
 
 def _rarest(store: Store, terms: Iterable[_Term]) -> _Term | None:

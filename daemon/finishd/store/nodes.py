@@ -1,12 +1,13 @@
 """What is held against nodes, each time with its incident."""
 
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
 
 from finishd.model.ending import Scheduler
 from finishd.model.incident import Incident
-from finishd.model.node import Suspicion
+from finishd.model.node import NodeStatus, Service, Suspicion
 from finishd.store.database import Store
 
 _SUSPICION = msgspec.json.Decoder(Suspicion)
@@ -20,6 +21,15 @@ class Entry(NamedTuple):
     @property
     def where(self) -> tuple[Scheduler, str]:
         return self.incident.scheduler, self.incident.cluster
+
+    def status(self, now: datetime) -> NodeStatus:
+        if self.suspicion.service is Service.DRAINED:
+            return NodeStatus.DRAINED
+        if self.suspicion.service is Service.TAKEN_OUT:
+            return NodeStatus.OUT
+        if not self.incident.closed_at:
+            return NodeStatus.SUSPECT
+        return NodeStatus.PROBATION if self.suspicion.on_probation(now) else NodeStatus.CLEARED
 
 
 def save(store: Store, suspicion: Suspicion) -> None:
@@ -46,9 +56,10 @@ def history(store: Store, node: str) -> list[Entry]:
     return _select(store, "node = ?", node)
 
 
-def since(store: Store, moment: float) -> list[Entry]:
-    """The current ones, and those that were closed at or after `moment`. Oldest first."""
-    return _select(store, "out OR closed_at IS NULL OR closed_at >= ?", moment)
+def of_note(store: Store, now: datetime) -> list[Entry]:
+    """The last entry of each node that is suspect, out of service or on probation."""
+    noted = (each for each in _select(store, "1") if each.status(now) is not NodeStatus.CLEARED)
+    return list({(each.where, each.suspicion.node): each for each in noted}.values())
 
 
 def _select(store: Store, condition: str, *values: object) -> list[Entry]:

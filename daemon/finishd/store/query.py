@@ -31,6 +31,8 @@ class Query:
     since: datetime | None = None
     """The earliest end."""
     suspects: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    """Where the attempt ran."""
 
     # For messages only.
     kinds: tuple[str, ...] = ()
