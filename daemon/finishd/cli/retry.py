@@ -37,6 +37,7 @@ _SAID = {
 @filters.state_option
 @filters.cause_option
 @filters.decision_option
+@filters.node_option
 @filters.failed_option
 @click.option(
     "--since", metavar="WHEN", help="From this time, or this long ago: 2026-03-01T08:00, 12h."
