@@ -9,7 +9,7 @@ import msgspec
 
 from finishd.cli.options import config_option
 from finishd.cli.rules import rules_dir_option
-from finishd.cli.show.analysis import show_one, show_table
+from finishd.cli.show.analysis import show_one, show_table, show_trace
 from finishd.cli.show.progress import BytesRead
 from finishd.cli.show.text import complain, echo_json, printable
 from finishd.config.load import load_config
@@ -24,6 +24,7 @@ from finishd.triage.logs import Analysis, Limits
 @click.option("--log-path", "log_paths", metavar="LOG", multiple=True, help="Another LOG.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON line for each log.")
 @click.option("--raw-text", is_flag=True, help="Print NVRx's five lines for each cycle.")
+@click.option("--trace", is_flag=True, help="Also show each step by which the cause was chosen.")
 @click.option(
     "--is_per_cycle", "--is-per-cycle", "one_cycle", is_flag=True, help="Each log is one cycle."
 )
@@ -65,6 +66,7 @@ def analyze(
     log_paths: tuple[str, ...],
     as_json: bool,
     raw_text: bool,
+    trace: bool,
     one_cycle: bool,
     exclude_nvrx: bool,
     timeout_s: float | None,
@@ -85,6 +87,8 @@ def analyze(
         raise click.UsageError("Name a log, as in: finishd analyze slurm-4104.out")
     if as_json and raw_text:
         raise click.UsageError("Choose --json or --raw-text; the JSON holds raw_text too.")
+    if trace and raw_text:
+        raise click.UsageError("Choose --trace or --raw-text; with --json there are both.")
     flags = {f"llm.{name}": llm[name] for name in LLM_OPTIONS}
     flags |= {"triage.rules_dir": rules_dir, "llm.enabled": False if no_llm else None}
     analyzer = Analyzer(load_config(config_path, flags))
@@ -108,11 +112,13 @@ def analyze(
         for note in analysis.notes:
             complain(note)
         if as_json:
-            _print_json(name, analysis)
+            _print_json(name, analysis, trace=trace)
         elif raw_text:
             _print_raw_text(analysis)
-        elif len(names) == 1:
+        elif trace or len(names) == 1:
             show_one(name, analysis)
+            if trace:
+                show_trace(analysis.cycles[-1].trace)
         else:
             table.append((name, msgspec.structs.replace(analysis, cycles=analysis.cycles[-1:])))
     if table:
@@ -121,7 +127,7 @@ def analyze(
         sys.exit(1)
 
 
-def _print_json(name: str, analysis: Analysis) -> None:
+def _print_json(name: str, analysis: Analysis, *, trace: bool) -> None:
     results = results_of(analysis)
     line = {
         "log": name,
@@ -129,7 +135,7 @@ def _print_json(name: str, analysis: Analysis) -> None:
         "cycles": results.items,
         "recommendation": results.recommendation,
     }
-    echo_json(line)
+    echo_json(line | {"trace": analysis.cycles[-1].trace} if trace else line)
 
 
 def _print_raw_text(analysis: Analysis) -> None:

@@ -1,6 +1,8 @@
 """Open a path that a user chose, with no more rights than that user has."""
 
 import errno
+import glob
+import itertools
 import os
 import pwd
 import stat
@@ -101,6 +103,12 @@ class Opener:
             if file.status.st_uid != _uid_of(owner):
                 raise _denied()
             return self._open(file)
+
+    def matching(self, pattern: str, owner: str | int | None, limit: int) -> list[str]:
+        """The first names that match a glob. Each has yet to pass `open`, and none may be shown."""
+        rights = _acting_as(find_account(owner)) if self.privileged else nullcontext()
+        with rights, without_capabilities():
+            return list(itertools.islice(glob.iglob(pattern), limit))  # noqa: PTH207
 
     def _open_as(self, account: Account, path: str) -> BinaryIO:
         rights = _acting_as(account) if self.privileged else nullcontext()

@@ -65,6 +65,9 @@ class LiveJob(msgspec.Struct, frozen=True, kw_only=True):
     array_id: str | None = None
     consent: bool | None = None
     """What the job itself says about restarts."""
+    log_globs: tuple[str, ...] = ()
+    checkpoint_globs: tuple[str, ...] = ()
+    """These two are as the job gave them: more of its logs, and the files that it saves."""
     restarts: int | None = None
     """How often it was started again, by anyone, if the scheduler counts."""
     nodes: tuple[str, ...] = ()

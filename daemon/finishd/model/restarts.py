@@ -28,10 +28,12 @@ class PastAttempt(msgspec.Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, verdict: JobVerdict, restarts: int | None = None) -> "PastAttempt":
         progress = verdict.progress or Progress()
+        # A file has no step, but its time orders it among the job's other checkpoints just as well.
+        saved_at = progress.last_checkpoint is None and progress.checkpoint_saved_at
         return cls(
             ended_at=verdict.ending.ended_at.timestamp(),
             restarts=restarts,
-            checkpoint=progress.last_checkpoint,
+            checkpoint=int(saved_at.timestamp()) if saved_at else progress.last_checkpoint,
             iteration=progress.last_iteration,
             fingerprint=verdict.fingerprint,
         )

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from finishd.model.ending import Ending, Scheduler, attempt_fields
+from finishd.model.ending import Ending, Scheduler, Time, attempt_fields
 
 
 class Action(StrEnum):
@@ -84,6 +84,8 @@ class Progress(msgspec.Struct, frozen=True, kw_only=True):
     last_checkpoint: int | None = None
     mean_iteration_time_ms: float | None = None
     tflops_per_gpu: float | None = None
+    checkpoint_saved_at: Time | msgspec.UnsetType = msgspec.UNSET
+    """When the attempt last changed a file of its `finishd:checkpoint=`. Left out if it did not."""
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):

@@ -96,9 +96,11 @@ def _suspects(ending: Ending, fact: Fact, verdict: Verdict) -> tuple[str, ...]:
 
 def _deciding(ending: Ending, fact: Fact, reading: Reading) -> Verdict | None:
     """The verdict of a rule or the model, if the record leaves room for it."""
+    log, reason = reading.verdict, reading.reason_verdict
+    if fact.cause is Cause.TIME_LIMIT and log and log.cause is Cause.HANG:
+        return log  # The limit only ended the wait.
     if fact.firm:
         return None
-    log, reason = reading.verdict, reading.reason_verdict
     if reason and reason.cause not in _NO_FAULT:
         return replace(reason, progress=log and log.progress, resumable=log and log.resumable)
     if log is None or log.cause is Cause.UNKNOWN:
@@ -138,7 +140,9 @@ def _of_fact(ending: Ending, fact: Fact, reading: Reading) -> Verdict:
     verdict = replace(verdict, progress=log.progress, resumable=log.resumable)
     if (log.cause is Cause.COMPLETED) != (fact.cause is Cause.COMPLETED) and known:
         return verdict
-    if fact.cause is Cause.TIME_LIMIT and log.resumable:
+    if fact.cause is Cause.TIME_LIMIT and log.cause not in _NO_FAULT:
+        verdict = replace(verdict, advice=log.advice)
+    elif fact.cause is Cause.TIME_LIMIT and log.resumable:
         verdict = replace(
             verdict, advice="Submit it again: it can resume from its last checkpoint."
         )

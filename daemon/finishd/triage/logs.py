@@ -4,6 +4,7 @@ scanner = Scanner(load_rules(site_dir))  # once
 analysis = analyze(scanner, [Log(stdout, "job.out"), Log(stderr, "job.err")], SchedulerView(...))
 """
 
+import functools
 import itertools
 import math
 import time
@@ -18,7 +19,7 @@ from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Scanner
 from finishd.triage.scan.stream import Limits, Log, LogStream
-from finishd.triage.timeline.builder import Timeline
+from finishd.triage.timeline.builder import Known, Timeline, TimelineBuilder
 from finishd.triage.timeline.cycles import Division
 from finishd.triage.verdict.build import Cycle, build_verdict
 from finishd_parsers.joblog.cycles import cycle_in_name
@@ -36,6 +37,9 @@ class SchedulerView(msgspec.Struct, frozen=True, kw_only=True):
     """False for a completed attempt."""
     started_at: datetime | None = None
     """Converted to the cluster's own time zone, in which Slurm writes to a job's log."""
+    elapsed_s: int | None = None
+    timed_out_at: datetime | None = None
+    """When its time ran out, if it did, in the same zone."""
     nodes: tuple[str, ...] = ()
 
 
@@ -80,16 +84,17 @@ def analyze(
     """
     known, limits = known or SchedulerView(), limits or Limits()
     deadline = time.monotonic() + (math.inf if limits.timeout_s is None else limits.timeout_s)
-    started_at = known.started_at and known.started_at.replace(tzinfo=None)
+    attempt = Known(known.started_at and known.started_at.replace(tzinfo=None), known.elapsed_s)
 
     def conclude(number: int, timeline: Timeline) -> Cycle:
-        return build_verdict(number, timeline, scanner, nodes=known.nodes)
+        return replace(build_verdict(number, timeline, scanner, nodes=known.nodes), trace=())
 
     streams = [LogStream(log, limits.max_bytes, deadline, on_read) for log in logs]
     divisions = []
     for log, stream in zip(logs, streams, strict=True):
         dividers = [None] if one_cycle else [Marker.CYCLE, Marker.RUN]
-        ways = [Division(divider, conclude, log.name, started_at) for divider in dividers]
+        new_builder = functools.partial(TimelineBuilder, log.name, attempt, scanner.steps)
+        ways = [Division(divider, conclude, new_builder) for divider in dividers]
         divisions.append(_divide(scanner, stream, ways, exclude_nvrx and not one_cycle))
 
     longest = max(divisions, key=lambda division: len(division.earlier), default=None)
@@ -98,7 +103,14 @@ def analyze(
     timelines = [each.close() for each in divisions if each.number in (number, None)]
     if number is None:
         number = next((cycle_in_name(log.name or "") for log in logs), None) or 0
-    last = build_verdict(number, _merge(timelines), scanner, failed=known.failed, nodes=known.nodes)
+    last = build_verdict(
+        number,
+        _merge(timelines),
+        scanner,
+        failed=known.failed,
+        nodes=known.nodes,
+        timed_out_at=known.timed_out_at and known.timed_out_at.replace(tzinfo=None),
+    )
     notes = tuple(note for stream in streams for note in stream.notes)
     if not all(stream.whole for stream in streams):
         last = Cycle(number=number, verdict=_unread(notes), failed=True)
@@ -133,16 +145,22 @@ def _merge(timelines: list[Timeline]) -> Timeline:
     for timeline in sorted(
         timelines, key=lambda each: any(h.role is Role.ENDING for h in each.hits)
     ):
+        # Each log has its own last burst, however much output closes it.
+        last_burst = timeline.hits[-1].burst if timeline.hits and len(timelines) > 1 else 0
         for hit in timeline.hits:
             hit.place += merged.last_place
+            hit.burst -= last_burst
+        merged.first_line = max(merged.first_line, timeline.first_line)
         merged.hits += timeline.hits
         merged.report += timeline.report
         merged.exits += timeline.exits
         merged.tail += timeline.tail
+        merged.before_the_end += timeline.before_the_end
         merged.last_place += timeline.last_place
         merged.empty &= timeline.empty
         if merged.progress is None or (timeline.iterated and not merged.iterated):
             merged.progress = timeline.progress
+            merged.steps, merged.last_step = timeline.steps, timeline.last_step
         merged.iterated |= timeline.iterated
         merged.saved |= timeline.saved
         merged.loaded |= timeline.loaded

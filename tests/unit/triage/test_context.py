@@ -38,3 +38,21 @@ def test_no_node_is_blamed_for_a_gpu_that_was_not_granted_or_cannot_be_used(line
     verdict = with_record(traceback(line), gpus=gpus)
     assert (verdict.cause, verdict.suspect_nodes) == ("environment", ())
     assert ("Request a GPU" in verdict.advice) == (not gpus)
+
+
+@pytest.mark.parametrize(
+    ("foreign", "log"),
+    [
+        ("Fortran", ["Error allocating 4000 bytes of device memory (out of memory)."]),
+        ("TPU", traceback("RuntimeError: Unable to initialize backend 'cuda': no visible GPU")),
+        (
+            "Python",
+            ["org.example.StageException: no way on", "\tat org.example.Main.run(Main.java:4)"],
+        ),
+        ("Java", traceback("org.example.StageError: no way on")),
+    ],
+)
+def test_a_verdict_names_no_program_that_did_not_run(foreign, log):
+    verdict = analysis_of(text(log)).verdict
+    assert verdict.rule
+    assert foreign.lower() not in f"{verdict.rule} {verdict.summary} {verdict.advice}".lower()

@@ -47,17 +47,17 @@ def test_a_trait_makes_a_sites_line_the_root_cause(tmp_path, trait, keys, lines)
 
 
 @pytest.mark.parametrize(
-    ("trait", "fault", "action"),
+    ("trait", "keys", "fault", "action"),
     [
-        ("bug", "cp: cannot stat 'a': Stale file handle", "unknown"),
-        ("bug", INFINIBAND, "stop"),
-        ("crash", INFINIBAND, "stop"),
+        ("bug", "", "cp: cannot stat 'a': Stale file handle", "unknown"),
+        ("bug", 'role = "general"', INFINIBAND, "stop"),
+        ("crash", 'role = "general"', INFINIBAND, "stop"),
     ],
 )
 def test_a_sites_bug_or_crash_after_a_passing_fault_is_not_restarted(
-    tmp_path, trait, fault, action
+    tmp_path, trait, keys, fault, action
 ):
-    keys = 'cause = "user_code"'
+    keys += '\ncause = "user_code"'
     assert analysis_with(tmp_path, keys, fault, OWN).verdict.action == "restart"
     keys += f'\ntraits = ["{trait}"]'
     assert analysis_with(tmp_path, keys, fault, OWN).verdict.action == action

@@ -80,7 +80,7 @@ def test_a_fingerprint_ignores_rank_node_and_day_but_not_the_fault():
 def test_progress_is_that_of_the_last_iterations_and_checkpoint():
     warm_up = iterations(1, 1)[0].replace("1000.0", "9000.0")
     verdict = verdict_of(warm_up, iterations(2, 20), saved(20), iterations(21, 25), traceback(ECC))
-    assert msgspec.structs.astuple(verdict.progress) == (25, 20, 1000.0, 400.0)
+    assert msgspec.structs.astuple(verdict.progress)[:4] == (25, 20, 1000.0, 400.0)
     assert verdict.resumable is True
 
 

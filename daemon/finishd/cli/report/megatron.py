@@ -17,9 +17,9 @@ from finishd.cli.show.table import print_heading, print_table
 from finishd.cli.show.text import printable
 from finishd.errors import FinishdError, InputError
 from finishd.reports.megatron import tuning
-from finishd.reports.megatron.log import find_log, read_run
+from finishd.reports.megatron.log import Run, find_log, read_run
 from finishd.reports.megatron.summary import Summary, WarmUp, summarize, warnings
-from finishd.reports.remarks import Remarks, counted
+from finishd.reports.remarks import Progress, Remarks, counted
 
 _HEADER = ("metric_type", "avg", "median", "min", "max", "std")
 _TIMER_HEADER = ("checkpoint_type", "min", "max")
@@ -63,6 +63,7 @@ _TOML = click.Path(path_type=Path)
     help="Write the CSV here and not in the run's folder, or FILE.json, or plot to FILE.png or "
     "FILE.svg. May repeat.",
 )
+@click.option("--rules-dir", metavar="DIR", help="Site rules that know more programs' steps.")
 @json_option
 def megatron(
     paths: tuple[Path, ...],
@@ -74,12 +75,13 @@ def megatron(
     scenario: Path | None,
     test_id: str | None,
     outs: tuple[Path, ...],
+    rules_dir: str | None,
     as_json: bool,
 ) -> None:
     """Iteration time, TFLOP/s and checkpoint times of Megatron runs.
 
     Reads each run's stdout.txt, or the log that is named, and writes megatron_run_report.csv
-    beside it. Several runs are compared.
+    beside it. Several runs are compared. Of another program it gives the time of a step.
     """
     if skip is not None and last is not None:
         raise click.UsageError("give --skip or --last, not both")
@@ -102,7 +104,7 @@ def megatron(
 
     remarks = Remarks()
     with showing_progress() as progress:
-        runs = [read_run(log, remarks, progress) for log in logs]
+        runs = [_read(log, remarks, progress, rules_dir) for log in logs]
     summaries = [
         summarize(printable(str(path)), run, warm_up) for path, run in zip(paths, runs, strict=True)
     ]
@@ -136,6 +138,16 @@ def megatron(
             raise InputError(f"{', '.join(empty)}: {_NO_LINES}")
     finally:
         output.print_remarks(remarks)
+
+
+def _read(log: Path, remarks: Remarks, progress: Progress, rules_dir: str | None) -> Run:
+    run = read_run(log, remarks, progress)
+    if run.attempts or not log.is_file():
+        return run
+    from finishd.reports.megatron.steps import read_steps
+
+    site_rules = Path(rules_dir) if rules_dir else None
+    return replace(read_steps(log, site_rules, progress), timers=run.timers)
 
 
 def _numbers(summary: Summary, metric: str | None, goal: tuning.Goal | None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import click
 
 from finishd.cli.show.text import ACTION_STYLES, printable, terminal_width
 from finishd.model.verdict import Action, Cause, DecidedBy, Progress, Verdict
+from finishd.triage.cause.finding import TraceStep
 from finishd.triage.logs import Analysis
 from finishd_parsers.hostlist import compress_hostlist
 
@@ -38,6 +39,19 @@ def show_one(name: str, analysis: Analysis) -> None:
         click.echo()
     for label, value in _facts(analysis):
         click.echo(f"{_dim(label.ljust(_LABEL_WIDTH))}{value}")
+
+
+def show_trace(trace: Sequence[TraceStep]) -> None:
+    """Lines that one rule matched and one step treated alike share a row."""
+    rows: dict[tuple[str, str, str | None], list[int]] = {}
+    for each in trace:
+        lines = rows.setdefault((each.step, each.note, each.rule), [])
+        lines += [] if each.line is None else [each.line]
+    click.echo()
+    for (step, note, rule), lines in rows.items():
+        more = f" and {len(lines) - 1} more" if len(lines) > 1 else ""
+        where = f"line {lines[0]}{more}, {rule}: " if lines else ""
+        click.echo(f"{_dim(step.ljust(_LABEL_WIDTH))}{printable(where + note)}")
 
 
 def show_table(analyses: Sequence[tuple[str, Analysis]]) -> None:

@@ -24,7 +24,7 @@ _ATTRIBUTES = (
     "AcctGroup,FinishdRestart,NumJobStarts,NumShadowStarts,ShadowBday,"
     "HoldReasonCode,ExitCode,ExitBySignal,LastRemoteHost,RequestMemory,"
     "MemoryProvisioned,DAGManJobId,InteractiveJob,PeriodicRelease,Requirements,FinishdAvoid,"
-    "GlobalJobId"
+    "GlobalJobId,FinishdLog,FinishdCheckpoint"
 )
 _PHASES = {1: Phase.PENDING, 3: Phase.ENDED, 4: Phase.ENDED, 5: Phase.HELD, 6: Phase.COMPLETING}
 _SHADOW_EXIT_S = 10
@@ -108,6 +108,8 @@ def _live(job_id: str, ad: Ad) -> LiveJob:
         account=_text(ad, "acctgroup") or None,
         array_id=job_id.partition(".")[0],
         consent=consent if isinstance(consent, bool) else None,
+        log_globs=tuple(_text(ad, "finishdlog").split()),
+        checkpoint_globs=tuple(_text(ad, "finishdcheckpoint").split()),
         # A job whose input cannot be transferred gets a shadow, but never starts.
         restarts=max(_number(ad, "numjobstarts"), _number(ad, "numshadowstarts"), 1) - 1,
         nodes=(host,) if host else (),

@@ -21,6 +21,7 @@ from finishd.schedulers.commands import Commands, chunks
 from finishd.schedulers.jobs import (
     consent_in,
     distinct_files,
+    globs_in,
     recorded_job,
     same_owner,
 )
@@ -116,6 +117,8 @@ class LsfControl(Control):
             queue=record["queue"] or None,
             array_id=record["jobid"] if "[" in job_id else None,
             consent=consent_in(record["job_description"]),
+            log_globs=globs_in(record["job_description"], "log"),
+            checkpoint_globs=globs_in(record["job_description"], "checkpoint"),
             obstacle=Obstacle.HELD_BY_PERSON if phase is Phase.HELD else None,
             details={
                 "start_second": parse_bjobs_second(record["start_time"]),

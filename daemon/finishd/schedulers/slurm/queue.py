@@ -12,7 +12,7 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import State
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.jobs import absolute, consent_in
+from finishd.schedulers.jobs import absolute, consent_in, globs_in
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for, is_plain
 from finishd_parsers.hostlist import expand_hostlist
@@ -247,6 +247,8 @@ def _live(row: Row) -> LiveJob:
         queue=row["Partition"] or None,
         array_id=row["ArrayJobID"] if row["ArrayTaskID"] else None,
         consent=consent_in(row["Comment"]),
+        log_globs=globs_in(row["Comment"], "log"),
+        checkpoint_globs=globs_in(row["Comment"], "checkpoint"),
         restarts=restarts,
         nodes=nodes,
         memory_bytes=total_bytes // len(nodes) or None if resizable else None,

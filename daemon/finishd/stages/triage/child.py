@@ -12,6 +12,7 @@ from finishd.files.child import serve
 from finishd.files.kernel import created_at
 from finishd.follow.pattern import Pattern
 from finishd.model.verdict import Verdict
+from finishd.stages.triage.named import more_logs, with_checkpoints
 from finishd.stages.triage.wire import Request, Setup
 from finishd.triage.combine import OVERWRITTEN, READ_AS_OWNER, Reading
 from finishd.triage.logs import Limits, Log, Scanner, SchedulerView, analyze
@@ -39,7 +40,7 @@ class _Reader:
         unread = Reading()
         logs: dict[tuple[int, int], Log] = {}
         with contextlib.ExitStack() as opened:
-            for path in request.files:
+            for path in (*request.files, *more_logs(self._opener, request)):
                 try:
                     file = opened.enter_context(self._opener.open(path, request.owner))
                     status = os.fstat(file.fileno())
@@ -54,11 +55,16 @@ class _Reader:
                     log = Log(file, path, request.start_offset, request.end_offset)
                     logs.setdefault((status.st_dev, status.st_ino), log)
             if not logs:
-                return unread
+                unmatched = Reading(problem="no file that it wrote matches its finishd:log=")
+                return unmatched if request.log_globs and not unread.problem else unread
             if any(_is_overwritten(log, request) for log in logs.values()):
                 return Reading(problem=OVERWRITTEN)
             known = SchedulerView(
-                failed=request.failed, started_at=request.started_at, nodes=request.nodes
+                failed=request.failed,
+                started_at=request.started_at,
+                elapsed_s=request.elapsed_s,
+                timed_out_at=request.timed_out_at,
+                nodes=request.nodes,
             )
             analysis = analyze(self._scanner, list(logs.values()), known, self._limits)
             # The next attempt may have begun while we read.
@@ -67,7 +73,7 @@ class _Reader:
         excerpt = analysis.excerpt if request.wants_excerpt else ()
         return replace(
             unread,
-            verdict=analysis.verdict,
+            verdict=with_checkpoints(analysis.verdict, self._opener, request),
             guessed=analysis.is_guess,
             without_gpu=analysis.cycles[-1].without_gpu,
             excerpt=excerpt,

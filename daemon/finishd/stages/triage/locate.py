@@ -13,7 +13,7 @@ from finishd.model.ending import Ending, Scheduler, State
 from finishd.model.live import LiveJob, Phase
 from finishd.schedulers import make_control
 from finishd.schedulers.gateway import Gateway
-from finishd.schedulers.jobs import same_owner
+from finishd.schedulers.jobs import absolute_globs, same_owner
 from finishd.stages.triage.wire import Request
 from finishd.triage.combine import OVERWRITTEN, Reading
 
@@ -178,17 +178,29 @@ class Locator(Generic[Token]):
             files = (followed,)
         elif live is None:
             files = self._control.search_output(ending) or files
-        if not files and _discards_output(ending, live):
+        folder = (live and live.workdir) or ending.workdir
+        logs, checkpoints = (
+            absolute_globs(globs, ending.job_id, folder)
+            for globs in ((live.log_globs, live.checkpoint_globs) if live else ((), ()))
+        )
+        if not (files or logs) and _discards_output(ending, live):
             return Reading(
                 problem="its output goes to /dev/null",
                 remedy="Send the job's output to a file, so that a failure can be explained.",
             )
-        if not files:
+        if not (files or logs):
             return Reading(problem="the scheduler does not say where its log is")
         slack_s = _LAST_WORDS_S if live else _ANY_TIME_ZONE_S
         since = ending.started_at.timestamp() - slack_s if ending.started_at else None
         owner = live.user if live else ending.user
-        return Request(files=files, owner=owner, written_since=since, written_by=written_by)
+        return Request(
+            files=files,
+            log_globs=logs,
+            checkpoint_globs=checkpoints,
+            owner=owner,
+            written_since=since,
+            written_by=written_by,
+        )
 
 
 def request_for_output(ending: Ending) -> Request | Reading:

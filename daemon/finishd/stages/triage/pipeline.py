@@ -173,19 +173,23 @@ class Pipeline(Generic[Token]):
             reason=fact.reason,
             failed=None if ending.from_output else fact.cause is not Cause.COMPLETED,
             started_at=started_at and started_at.astimezone(zone),
+            elapsed_s=None if ending.from_output else ending.elapsed_s,
+            timed_out_at=ending.ended_at.astimezone(zone)
+            if fact.cause is Cause.TIME_LIMIT
+            else None,
             nodes=ending.nodes,
             wants_excerpt=self._model.enabled and not fact.firm and fact.cause is Cause.UNKNOWN,
         )
         problem = found.problem if isinstance(found, Reading) else None
         on_read = partial(self._on_read, case, request, problem)
-        return Task(*group_of(ending), request.files, request, on_read)
+        return Task(*group_of(ending), request.files or request.log_globs, request, on_read)
 
     def _on_read(
         self, case: _Case[Token], asked: Request, problem: str | None, reply: Reading | Unanswered
     ) -> None:
         with self._guarding(case.token, case.ending):
             if isinstance(reply, Unanswered):
-                reply = Reading.unread(", ".join(asked.files), reply.reason)
+                reply = Reading.unread(", ".join(asked.files or asked.log_globs), reply.reason)
             if asked.files:
                 self._reach.note(case.ending.user, reply, recent=is_recent(case.ending))
             reading = replace(reply, problem=problem) if problem else reply

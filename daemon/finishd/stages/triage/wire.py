@@ -22,6 +22,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     files: tuple[str, ...]
     owner: str | int | None = None
+    log_globs: tuple[str, ...] = ()
+    checkpoint_globs: tuple[str, ...] = ()
     start_offset: int = 0
     end_offset: int | None = None
     written_since: float | None = None
@@ -31,7 +33,9 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str | None = None
     """The scheduler's words, to be put to the rules as well."""
     failed: bool | None = None
-    """This and the next two are those of `SchedulerView`."""
+    """This and the next four are those of `SchedulerView`."""
     started_at: datetime | None = None
+    elapsed_s: int | None = None
+    timed_out_at: datetime | None = None
     nodes: tuple[str, ...] = ()
     wants_excerpt: bool = False

@@ -1,55 +1,27 @@
-"""Pick the line that says why a cycle ended."""
-
-import functools
-from dataclasses import dataclass, field, replace
+"""Pick the line that says why a cycle ended: first how it ended, then why."""
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage.cause.discard import (
-    MANY_STEPS,
-    NO_KILL_BRINGS,
-    SURVIVED_STEPS,
-    believed_success,
-    is_superfluous,
-    spoils,
-    was_outlived,
-    without_headers,
-)
-from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES, continues, supersedes
+from finishd.triage.cause.discard import MANY_STEPS, NEAR_LINES, NO_KILL_BRINGS, standing, was_death
+from finishd.triage.cause.ending import believed_success, cut_at_ending, explains_ending, spoils
+from finishd.triage.cause.finding import Finding
+from finishd.triage.cause.tiers import TIERS, Band, sort_key, tier_of
 from finishd.triage.rules.rule import Role, Trait
-from finishd.triage.scan.hit import CONTAGIOUS, DEEP, ERRORS, Hit
+from finishd.triage.scan.hit import CONTAGIOUS, ERRORS, Hit
+from finishd.triage.timeline.aftermath import STRETCH_LINES
 from finishd.triage.timeline.builder import Timeline
-
-_ENDINGS = (
-    Cause.PREEMPTED,
-    Cause.NODE_FAILURE,
-    Cause.REQUEUED,
-    Cause.TIME_LIMIT,
-    Cause.CANCELLED,
-)
-
-
-@dataclass(kw_only=True)
-class Finding:
-    root: Hit | None = None
-    """None if nothing explains the ending."""
-    others: list[Hit] = field(default_factory=list)
-    """The other evidence that still stood at the end."""
-    conflict: bool = False
-    """Whether there is no root because the evidence both asks for a restart and forbids one."""
-    failed: bool = False
-    """Whether the scheduler or the log says that something failed."""
 
 
 def find_root(timeline: Timeline, failed: bool | None) -> Finding:
     """`failed` is what the scheduler knows: None where it was not asked or cannot tell."""
-    timeline = replace(timeline, hits=without_headers(timeline.hits))
-    live = [hit for hit in timeline.hits if not was_outlived(hit, timeline.hits)]
+    finding = Finding()
+    finding.note("attempt", f"the last one begins at line {timeline.first_line}")
+    live = standing(timeline, finding)
     if timeline.report and failed is None:
         failed = not any(hit.role is Role.SUCCESS for hit in timeline.report)
-    told = [hit for hit in timeline.report + live if hit.role is Role.REPORT]
-    finding = Finding(failed=any(map(_shows_failure, live)) if failed is None else failed)
-    if told:
+    finding.failed = any(map(_shows_failure, live)) if failed is None else failed
+    if told := [hit for hit in timeline.report + live if hit.role is Role.REPORT]:
         finding.root = told[0]
+        finding.note("ending", "the scheduler's report says why", told[0])
     else:
         _weigh(finding, live, timeline, failed)
     finding.others = [
@@ -62,196 +34,146 @@ def find_root(timeline: Timeline, failed: bool | None) -> Finding:
 
 def _shows_failure(hit: Hit) -> bool:
     if hit.role in (Role.SYMPTOM, Role.ENDING):
-        return not hit.is_mild
-    return hit.is_grave
+        return not hit.is_mild and hit.calm < NEAR_LINES
+    return hit.is_grave and (hit.is_fatal or tier_of(hit).band is not Band.DOUBTFUL)
 
 
 def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool | None) -> None:
-    ending, live = _cut_at_ending(live)
+    ending, live = cut_at_ending(live)
     end = ending.place if ending else timeline.last_place
     if success := believed_success(live, end, ended=ending is not None):
         live = [hit for hit in live[live.index(success) + 1 :] if spoils(hit, success)]
-        if not live:
-            if success.role is Role.FINISHED or not _contradicts(success, timeline, failed):
-                finding.root = success
-            return
-    if ending and ending.cause is Cause.PREEMPTED:
-        finding.root = ending
-        return
-    error = _best_error(live, end)
-    if ending:
-        error = error or _best_symptom([hit for hit in live if hit.cause is Cause.HANG])
-        finding.root = error if error and _beats_ending(error, ending, live) else ending
-    elif failed is False and not (error and error.is_grave):
-        finding.root = next((hit for hit in timeline.report if hit.role is Role.SUCCESS), None)
-    else:
-        finding.root = _against_symptoms(error, live) or _last_resort(
-            live, timeline, finding.failed
+        believed = not live and not _contradicts(success, timeline, failed)
+        finding.note(
+            "ending", "a success" if believed else "a success, and then a failure", success
         )
-    if (root := finding.root) and root is not ending and (rival := _rival(root, live, timeline)):
-        finding.root, finding.conflict, finding.failed = None, True, True
-        if root.role is Role.SYMPTOM and not rival.iterations and rival.steps < MANY_STEPS / 5:
-            finding.root, finding.conflict = rival, False
+        if not live:
+            finding.root = success if believed else None
+            return
+    errors = [hit for hit in live if _names_a_cause(hit)]
+    if ending:
+        finding.note("ending", "the scheduler ended the job", ending)
+        errors = [hit for hit in errors if explains_ending(hit, ending, live)]
+    elif failed is False:
+        finding.note("ending", "the scheduler says that the job completed")
+        errors = [h for h in errors if h.is_grave and tier_of(h).band is not Band.DOUBTFUL]
+        ending = next((hit for hit in timeline.report if hit.role is Role.SUCCESS), None)
+    else:
+        finding.note("ending", "a failure" if finding.failed else "the log shows none")
+        ending = _left_unharmed(live)
+        errors = _reasons_to_fail(errors, live, timeline, finding.failed, ending)
+    errors.sort(key=sort_key)
+    for hit in errors:
+        tier = tier_of(hit)
+        finding.note("rank", f"{tier.band.name.lower()}, burst {hit.burst}: {tier.name}", hit)
+    finding.root = errors[0] if errors else ending
+    if errors:
+        finding.doubtful = tier_of(errors[0]).band is Band.DOUBTFUL
+        _veto(finding, errors[0], live, timeline)
 
 
-def _cut_at_ending(live: list[Hit]) -> tuple[Hit | None, list[Hit]]:
-    """The scheduler's weightiest line, and the evidence from before it began to end the job."""
-    endings = [hit for hit in live if hit.role is Role.ENDING and hit.cause in _ENDINGS]
-    if not endings:
-        return None, live
-    before = live[: live.index(endings[0])]
-    if all(hit.cause is Cause.REQUEUED for hit in endings):
-        # A handler for the scheduler's warning signal requeues the job itself, and knows why.
-        endings += [hit for hit in live if hit.cause is Cause.PREEMPTED]
-    return min(endings, key=lambda hit: (_ENDINGS.index(hit.cause), hit.node is None)), before
+def _names_a_cause(hit: Hit) -> bool:
+    """A lost peer does not: whoever left had a reason."""
+    telling = hit.role is Role.SYMPTOM and hit.cause is not Cause.UNKNOWN
+    return (hit.role in ERRORS or telling) and not hit.has(Trait.LOST_PEER)
 
 
 def _contradicts(success: Hit, timeline: Timeline, failed: bool | None) -> bool:
+    if success.role is Role.FINISHED:
+        return False
     return failed is True or (failed is None and bool(timeline.exits) and not success.steps)
 
 
-def _best_error(live: list[Hit], end: int) -> Hit | None:
-    errors = [
-        hit
-        for index, hit in enumerate(live)
-        if hit.role in ERRORS
-        and not hit.is_mild
-        and not is_superfluous(hit, live[index + 1 : index + 2], end)
-    ]
-    if not errors:
-        return None
-    return functools.reduce(lambda best, hit: hit if supersedes(hit, best) else best, errors)
-
-
-def _beats_ending(error: Hit, ending: Hit, live: list[Hit]) -> bool:
-    if error.cause in _ENDINGS or error.steps > ending.steps:
-        return False
-    if ending.cause is Cause.NODE_FAILURE:
-        return error.has(Trait.BROKEN_GPU) or (
-            error.cause.action is Action.STOP and error.is_fatal and error.has(Trait.OWN)
-        )
-    echoed = any(hit.role is Role.SYMPTOM for hit in live[live.index(error) + 1 :])
-    if error.role is Role.SYMPTOM:
-        return not error.is_mild and ending.cause is not Cause.CANCELLED
-    if error.role is Role.GENERAL and not error.has(Trait.OWN):
-        return echoed and not error.has(Trait.ABOUT_PEERS)
-    if not error.is_grave:
-        return echoed and error.cause.action is Action.STOP
-    if error.cause in CONTAGIOUS and ending.cause is Cause.CANCELLED:
-        return False
-    lasting = error.cause.action is Action.STOP or error.has(Trait.BROKEN_GPU)
-    return echoed or ending.place - error.place <= (FAR_LINES if lasting else NEAR_LINES)
-
-
-def _last_resort(live: list[Hit], timeline: Timeline, failed: bool) -> Hit | None:
-    """With no error and no telling symptom: a lone cancelled step, or a doubtful earlier error."""
+def _left_unharmed(live: list[Hit]) -> Hit | None:
+    """A step that was cancelled though none of its tasks had failed, or training that paused."""
     for index, hit in enumerate(live):
         if hit.cause is Cause.STEP_CANCELLED:
-            exited = any(each.has(Trait.TASK_EXIT) or each.role in ERRORS for each in live[:index])
-            if not exited and not any(each.role is Role.GENERAL for each in live):
+            harmed = any(
+                each.has(Trait.TASK_EXIT) or each.has(Trait.LOST_PEER) or each.role in ERRORS
+                for each in live[:index]
+            )
+            if not harmed and not any(each.role is Role.GENERAL for each in live):
                 return hit
-    if paused := [hit for hit in live if hit.role is Role.PAUSED]:
-        return paused[-1]
-    doubtful = [
+    return next((hit for hit in reversed(live) if hit.role is Role.PAUSED), None)
+
+
+def _reasons_to_fail(
+    errors: list[Hit], live: list[Hit], timeline: Timeline, failed: bool, unharmed: Hit | None
+) -> list[Hit]:
+    # Whatever the tasks say once their step is cancelled follows from that.
+    cancelled = next((hit.place for hit in live if hit.cause is Cause.STEP_CANCELLED), None)
+    reasons = [
         hit
-        for hit in timeline.hits
-        if hit.role in ERRORS
-        and hit.cause.action is Action.STOP
-        and not hit.iterations
-        and hit.steps < MANY_STEPS
-        and (not hit.is_mild or timeline.last_place - hit.place <= NEAR_LINES)
-        and not (hit.is_mild and hit.role is Role.GENERAL)
-        and (hit.is_grave or not hit.steps)
+        for hit in errors
+        if (failed or not hit.is_mild)
+        and not (hit.role is Role.SYMPTOM and cancelled is not None and hit.place > cancelled)
     ]
-    return max(doubtful, key=lambda hit: hit.is_grave) if doubtful and failed else None
+    sure = [hit for hit in reasons if tier_of(hit).band is not Band.DOUBTFUL]
+    if unharmed:
+        return sure
+    outlived = [hit for hit in timeline.hits if failed and hit.is_grave and hit not in live]
+    doubtful = [hit for hit in reasons + outlived if tier_of(hit).band is Band.DOUBTFUL]
+    return sure + [hit for hit in doubtful if _may_still_be_why(hit, failed)]
+
+
+def _may_still_be_why(hit: Hit, failed: bool) -> bool:
+    """Output is buffered, and a workflow finishes its other tasks before it gives up."""
+    if hit.role not in ERRORS or hit.cause.action is not Action.STOP or hit.has(Trait.HEADER):
+        return False
+    if hit.is_mild:
+        return hit.role is Role.CAUSE and hit.calm < STRETCH_LINES and not hit.steps
+    if hit.is_grave and failed:
+        return not (hit.iterations or hit.long_ago) and hit.steps < MANY_STEPS
+    return not hit.steps and hit.calm < (NEAR_LINES if failed else 2 * STRETCH_LINES)
+
+
+def _veto(finding: Finding, root: Hit, live: list[Hit], timeline: Timeline) -> None:
+    """Leave no root where the best is only hearsay, or asks for a restart that is in doubt."""
+    lost = next((hit for hit in live if hit.has(Trait.LOST_PEER) and not hit.is_mild), None)
+    if lost and (tier_of(root) is TIERS[-1] or (finding.doubtful and root.calm >= NEAR_LINES)):
+        finding.note("veto", "a process left, and nothing says why", lost)
+        finding.root, finding.doubtful = None, False
+    elif root.cause.action is Action.RESTART:
+        if left := _left_before(root, live):
+            finding.note("veto", "a process had already left", left)
+            finding.root = None
+        elif rival := _rival(root, live, timeline):
+            finding.note("veto", "the job has a fault of its own too", rival)
+            finding.root, finding.conflict, finding.failed = None, True, True
+
+
+def _left_before(root: Hit, live: list[Hit]) -> Hit | None:
+    """Once a process has failed by itself, its peers time out and lose their connections."""
+    if root.cause not in CONTAGIOUS or (root.cause is Cause.NODE_FAILURE and root.role in ERRORS):
+        return None
+    earlier = [hit for hit in live if hit.file == root.file and hit.place < root.place]
+    if any(hit.cause is root.cause and not hit.has(Trait.LOST_PEER) for hit in earlier):
+        return None
+    return next(
+        (
+            hit
+            for hit in earlier
+            if hit.has(Trait.TASK_EXIT)
+            or (hit.role is Role.SYMPTOM and hit.cause is Cause.USER_CODE)
+        ),
+        None,
+    )
 
 
 def _rival(root: Hit, live: list[Hit], timeline: Timeline) -> Hit | None:
-    """Evidence that the job is at fault, when the root asks for a restart."""
-    if root.cause.action is not Action.RESTART or root.cause in (Cause.PREEMPTED, Cause.REQUEUED):
-        return None
+    """Evidence that the job is at fault."""
     if root.role is Role.SYMPTOM:
-        # Ranks that need no one else may go on for a while after one has died.
-        rivals = [
-            hit
-            for hit in timeline.hits
-            if hit.role in ERRORS
-            and hit.cause.action is Action.STOP
-            and hit.is_fatal
-            and (hit.has(Trait.OWN) or hit.cause in DEEP)
-            and not hit.iterations
-            and SURVIVED_STEPS <= hit.steps < MANY_STEPS
-            and (timeline.exits or hit.has(Trait.UNCAUGHT))
-        ]
-        return rivals[0] if rivals else None
+        dead = (hit for hit in timeline.hits if hit.steps < MANY_STEPS and not hit.long_ago)
+        return next(
+            (h for h in dead if h.steps and was_death(h, timeline) and not h.restarted), None
+        )
     step_ended = False
     for hit in live[live.index(root) + 1 :]:
         step_ended = step_ended or hit.cause is Cause.STEP_CANCELLED
-        if hit.role in ERRORS and hit.is_fatal and not hit.chained:
+        if hit.role in ERRORS and hit.is_fatal:
             # Once the step has ended, this is another program or another attempt.
             if step_ended and (hit.has(Trait.BUG) or hit.cause in NO_KILL_BRINGS):
                 return hit
             if hit.has(Trait.BUG) and not root.has(Trait.BROKEN_GPU):
                 return hit
     return None
-
-
-def _against_symptoms(error: Hit | None, live: list[Hit]) -> Hit | None:
-    """The error, unless it is only the echo of a symptom or of a warning."""
-    if error and (error.role is Role.CAUSE or (error.has(Trait.OWN) and not error.chained)):
-        return error
-    # Whatever the tasks say once their step is cancelled follows from that.
-    cancelled = [hit for hit in live if hit.cause is Cause.STEP_CANCELLED and not error]
-    symptom = _best_symptom(live[: live.index(cancelled[0])] if cancelled else live)
-    outcome = symptom if error is None or (symptom and _echoes(error, symptom)) else error
-    if outcome is None or outcome.cause in DEEP or outcome.has(Trait.BUG):
-        return outcome
-    return next((hit for hit in live if _foretold(hit, outcome)), outcome)
-
-
-def _foretold(warning: Hit, outcome: Hit) -> bool:
-    """A rank that skips a batch for want of memory only warns, and the others wait for it."""
-    return (
-        warning.is_mild
-        and warning.role is Role.CAUSE
-        and warning.cause in DEEP
-        and not warning.steps
-        and abs(outcome.place - warning.place) <= NEAR_LINES
-        and (warning.cause.action is Action.STOP or outcome.cause.action is Action.RESTART)
-    )
-
-
-def _best_symptom(live: list[Hit]) -> Hit | None:
-    telling = [hit for hit in live if hit.role is Role.SYMPTOM and hit.cause is not Cause.UNKNOWN]
-    if not any(hit.role is not Role.SUCCESS and not hit.is_mild for hit in live):
-        return None
-    telling = [hit for hit in telling if not hit.is_mild] or telling
-    # An abort blames the job only if it is no echo, and no other symptom says more.
-    aborts = [hit for hit in telling if hit.cause is Cause.USER_CODE]
-    others = [hit for hit in telling if hit.cause is not Cause.USER_CODE]
-    if not others:
-        return aborts[0] if aborts else None
-    # A lost connection means that someone died, and a launcher may know how.
-    order = (Cause.NODE_FAILURE, Cause.HANG)
-    best = others[0]
-    if best.cause is not Cause.HANG:
-        best = min(
-            others, key=lambda hit: (hit.cause.action is Action.RESTART, hit.cause not in order)
-        )
-    if best.cause.action is Action.RESTART and aborts and not _echoes(aborts[0], others[0]):
-        return aborts[0]
-    if best.cause is Cause.NETWORK and any(
-        hit.has(Trait.TASK_EXIT) for hit in live[: live.index(best)]
-    ):
-        return None
-    return best
-
-
-def _echoes(general: Hit, symptom: Hit) -> bool:
-    if symptom.cause.action is Action.STOP:
-        return symptom.cause is not Cause.USER_CODE
-    return (
-        symptom.place <= general.place
-        or general.has(Trait.ABOUT_PEERS)
-        or (continues(symptom, general) and not general.has(Trait.OWN))
-    )

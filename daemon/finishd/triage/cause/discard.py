@@ -1,40 +1,120 @@
 """Which evidence still stood when the log ended."""
 
-from finishd.model.verdict import Cause
-from finishd.triage.cause.precedence import FAR_LINES, NEAR_LINES
+import itertools
+from collections.abc import Callable
+
+from finishd.model.verdict import Action, Cause
+from finishd.triage.cause.finding import Finding
+from finishd.triage.cause.tiers import SURVIVED_STEPS
 from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.hit import CONTAGIOUS, DEEP, ERRORS, Hit
+from finishd.triage.timeline.aftermath import FEW_LINES, MANY_LINES, STRETCH_LINES
+from finishd.triage.timeline.builder import Timeline
 
-# One step may still be printed after a fatal error: by another rank, or by a bar as it closes.
-SURVIVED_STEPS = 2
 MANY_STEPS = 50
+NEAR_LINES = 40
+FAR_LINES = 300
 NO_KILL_BRINGS = (Cause.GPU_OOM, Cause.ENVIRONMENT, Cause.CONFIGURATION, Cause.NUMERICAL)
 
+_SURVIVORS_STEPS = 10
 
-def without_headers(hits: list[Hit]) -> list[Hit]:
+
+def standing(timeline: Timeline, finding: Finding) -> list[Hit]:
+    """The hits that no filter drops. Each filter is told what the earlier ones have left."""
+    hits = timeline.hits
+    for hit in hits:
+        hit.left_others_running = hit.steps < _SURVIVORS_STEPS and was_death(hit, timeline)
+    for name, dropped_by in _FILTERS:
+        dropped = dropped_by(hits)
+        for hit in hits:
+            if hit in dropped:
+                finding.note("discard", name, hit)
+        hits = [hit for hit in hits if hit not in dropped]
+    return hits
+
+
+def was_death(hit: Hit, timeline: Timeline) -> bool:
+    """Whether a process surely died of it. Ranks that need no one else may go on for a while."""
+    return (
+        hit.role in ERRORS
+        and hit.cause.action is Action.STOP
+        and hit.is_fatal
+        and not hit.iterations
+        and (hit.has(Trait.OWN) or hit.cause in DEEP)
+        and (bool(timeline.exits) or hit.has(Trait.UNCAUGHT))
+    )
+
+
+def _headers(hits: list[Hit]) -> set[Hit]:
     """A traceback's first line counts only if its last is missing or unknown."""
-    kept = []
-    explained_at = None
+    dropped, explained_at = set(), None
     for hit in reversed(hits):
         if not hit.has(Trait.HEADER):
             telling = hit.role is Role.CAUSE or hit.has(Trait.EXCEPTION)
             if telling or (hit.role is Role.SYMPTOM and not hit.has(Trait.LAUNCHER)):
                 explained_at = hit.place
         elif explained_at is not None and explained_at - hit.place <= FAR_LINES:
+            dropped.add(hit)
+    return dropped
+
+
+def _announcers(hits: list[Hit]) -> set[Hit]:
+    """A message that ends in a colon gives its reason below."""
+    return {
+        hit
+        for hit, later in itertools.pairwise(hits)
+        if later.place == hit.place + 1
+        and later.role in ERRORS
+        and later.cause.action is Action.STOP
+        and later.cause is not Cause.USER_CODE
+        and hit.has(Trait.ANNOUNCES)
+        and hit.has(Trait.VAGUE)
+    }
+
+
+def _links(hits: list[Hit]) -> set[Hit]:
+    """Of a chain of exceptions the first counts, unless a later one says more."""
+    dropped: set[Hit] = set()
+    speaks_for: dict[Hit, Hit] = {}
+    for hit in hits:
+        first = hit.wraps and speaks_for.get(hit.wraps, hit.wraps)
+        if first is None or first.is_mild:
             continue
-        kept.append(hit)
-    return kept[::-1]
+        speaks_for[hit] = hit if _says_more(hit, first) else first
+        dropped.add(first if speaks_for[hit] is hit else hit)
+    return dropped
 
 
-def was_outlived(hit: Hit, hits: list[Hit]) -> bool:
+def _says_more(later: Hit, first: Hit) -> bool:
+    if later.is_mild or later.cause in (first.cause, Cause.UNKNOWN):
+        return False
+    if later.cause is Cause.USER_CODE:
+        return first.cause is Cause.UNKNOWN and not first.has(Trait.ABOUT_PEERS)
+    if first.cause in (Cause.UNKNOWN, Cause.USER_CODE) and first.role is not Role.CAUSE:
+        return later.role is Role.CAUSE or not first.has(Trait.BUG)
+    if first.cause in CONTAGIOUS and later.cause is Cause.SERVICE:
+        return True
+    return later.role is Role.CAUSE and (
+        first.role is not Role.CAUSE or (later.cause in DEEP and first.cause not in DEEP)
+    )
+
+
+def _outlived(hits: list[Hit]) -> set[Hit]:
+    return {hit for at, hit in enumerate(hits) if _was_outlived(hit, hits, at)}
+
+
+def _was_outlived(hit: Hit, hits: list[Hit], at: int) -> bool:
     if hit.role is Role.REPORT:
         return False
     if hit.role is Role.FINISHED:
         return hit.iterations > 0 or hit.steps >= MANY_STEPS
     if hit.role is Role.ENDING and hit.cause is not Cause.STEP_CANCELLED:
-        later = [other for other in hits[hits.index(hit) + 1 :] if other.file == hit.file]
-        return hit.steps >= MANY_STEPS or _ran_again(hit, later)
-    return hit.steps >= SURVIVED_STEPS
+        began_again = hit.restarted and hit.calm >= STRETCH_LINES
+        if began_again or hit.long_ago or hit.steps >= MANY_STEPS or hit.calm >= MANY_LINES:
+            return True
+        return _ran_again(hit, [other for other in hits[at + 1 :] if other.file == hit.file])
+    worked_on = hit.steps >= SURVIVED_STEPS and not hit.left_others_running
+    return worked_on or hit.long_ago or hit.calm >= MANY_LINES
 
 
 def _ran_again(ending: Hit, later: list[Hit]) -> bool:
@@ -49,51 +129,34 @@ def _ran_again(ending: Hit, later: list[Hit]) -> bool:
         telling = hit.role is not Role.SYMPTOM or hit.cause is Cause.HANG
         if telling and ending.steps - hit.steps >= (1 if hit.has(Trait.BUG) else SURVIVED_STEPS):
             return True
+        if telling and ending.calm - hit.calm >= NEAR_LINES and hit.role is not Role.SUCCESS:
+            return True
         afterwards = tasks_ended or hit.place - ending.place > NEAR_LINES
         if afterwards and hit.role is Role.CAUSE and hit.cause in NO_KILL_BRINGS:
             return True
     return False
 
 
-def is_superfluous(hit: Hit, following: list[Hit], end: int) -> bool:
-    """A mere complaint, after which the job went its way."""
-    if hit.is_fatal or hit.cause in DEEP:
-        return False
-    return (following[0].place if following else end) - hit.place > 2 * NEAR_LINES
+def _passed(hits: list[Hit]) -> set[Hit]:
+    """A restart needs a fault that lasted, so less output is enough to put one in doubt."""
+    ends = [hit for hit in hits if hit.has(Trait.TASK_EXIT) or hit.role is Role.ENDING]
+    dropped = set()
+    for hit in hits:
+        if hit.cause.action is not Action.RESTART or hit.role not in (*ERRORS, Role.SYMPTOM):
+            continue
+        end = next((each for each in ends if each.place >= hit.place), None)
+        calm = hit.calm - (end.calm if end and end.file == hit.file else 0)
+        enough = NEAR_LINES if end or hit.cause in (*DEEP, Cause.HANG) else STRETCH_LINES
+        began_again = hit.restarted and calm >= FEW_LINES and not end
+        if (calm >= enough or began_again) and not hit.has(Trait.BROKEN_GPU):
+            dropped.add(hit)
+    return dropped
 
 
-def believed_success(live: list[Hit], end: int, *, ended: bool) -> Hit | None:
-    """The last word of success, if it can be believed."""
-    for hit in reversed(live):
-        if hit.role is Role.FINISHED:
-            return hit
-    for index, hit in reversed(list(enumerate(live))):
-        if hit.role is Role.SUCCESS and not ended and end - hit.place <= FAR_LINES:
-            # A script goes on to say "Done" after its program has failed.
-            return None if any(_belies(each, hit) for each in live[:index]) else hit
-    return None
-
-
-def _belies(error: Hit, success: Hit) -> bool:
-    if error.is_mild or error.steps > success.steps:
-        return False
-    distance = success.place - error.place
-    if error.is_grave or (error.role is Role.SYMPTOM and error.cause is not Cause.UNKNOWN):
-        return distance <= FAR_LINES / 3
-    return error.role in ERRORS and distance <= 3
-
-
-def spoils(hit: Hit, success: Hit) -> bool:
-    """Whether `hit` is a failure after the success, and not the noise of shutting down."""
-    if hit.is_mild or hit.has(Trait.HEADER):
-        return False
-    far = success.role is Role.SUCCESS and hit.place - success.place > NEAR_LINES
-    if hit.role not in ERRORS or hit.cause in CONTAGIOUS or hit.cause is Cause.SERVICE:
-        return far and hit.cause is not Cause.UNKNOWN and hit.file == success.file
-    if success.role is Role.FINISHED and hit.has(Trait.CRASH):
-        return False
-    if hit.role is Role.GENERAL:
-        return hit.has(Trait.OWN) or (
-            success.role is Role.SUCCESS and not hit.has(Trait.ABOUT_PEERS)
-        )
-    return hit.is_grave or (success.role is Role.SUCCESS and hit.file == success.file)
+_FILTERS: tuple[tuple[str, Callable[[list[Hit]], set[Hit]]], ...] = (
+    ("its traceback has a last line", _headers),
+    ("its reason is below it", _announcers),
+    ("another exception of its chain says more", _links),
+    ("the job outlived it", _outlived),
+    ("the fault passed", _passed),
+)

@@ -22,6 +22,7 @@ from finishd.triage.scan.traits import Severity, severity_of
 LIBRARY = VOCABULARY.parent
 SITE_PRIORITY = 10
 
+_GROUP = re.compile(r"\(\?P<(node|rank|epoch|step|total|seconds|ms|rate)>")
 _LEADING_FLAGS = re.compile(r"\(\?([ims]+)\)")
 
 
@@ -32,7 +33,7 @@ def load_rules(site_dir: Path | None = None) -> tuple[Rule, ...]:
         if shipped := rules.get(table["id"]):
             inherited = msgspec.structs.asdict(shipped)
             if "pattern" in table:
-                inherited |= {"matches": (), "ignores": ()}
+                inherited |= {"matches": (), "ignores": (), "context": None}
             rule = _convert(inherited | table)
         elif "pattern" in table:
             rule = _convert({"priority": SITE_PRIORITY} | table)
@@ -51,9 +52,9 @@ def load_rules(site_dir: Path | None = None) -> tuple[Rule, ...]:
 
 def pattern_problem(rule: Rule) -> str | None:
     """Why the rule's expressions cannot be used, if they cannot."""
-    for key, expression in (("pattern", rule.pattern), ("unless", rule.unless)):
+    for key, expression in rule.expressions.items():
         try:
-            re.compile(expression or "", re.ASCII)
+            re.compile(expression, re.ASCII)
         except (re.error, RecursionError, OverflowError, ValueError) as error:
             return f"{key} is not a regular expression: {error}"
     if not required_literals(rule.pattern):
@@ -94,7 +95,7 @@ def _convert(table: dict[str, Any]) -> Rule:
     place = f"{table['file']}: rule {table['id']}"
     if table.get("role") in (Role.SUCCESS, Role.FINISHED):
         table.setdefault("cause", Cause.COMPLETED)
-    for key in ("pattern", "unless"):
+    for key in ("pattern", "unless", "context"):
         if isinstance(alternatives := table.get(key), list):
             if not alternatives or not all(each and isinstance(each, str) for each in alternatives):
                 raise ConfigError(f"{place}: {key} must list one or more expressions, none empty")
@@ -125,7 +126,7 @@ def _any_of(alternatives: list[str]) -> str:
     for number, expression in enumerate(alternatives):
         flags = _LEADING_FLAGS.match(expression)
         part = f"(?{flags[1]}:{expression[flags.end() :]})" if flags else expression
-        for name in ("node", "rank") if "(?P<" in part else ():
+        for name in _GROUP.findall(part):
             if any(f"(?P<{name}>" in earlier for earlier in parts):
                 part = part.replace(f"(?P<{name}>", f"(?P<{name}_{number}>")
         parts.append(part)

@@ -4,6 +4,7 @@
     id = "gpu.ecc_uncorrectable"             # family.name
     pattern = 'uncorrectable ECC error'      # searched anywhere in one line, colours removed
     unless = 'count is 0'                    # optional: vetoes the line
+    context = 'CUDA|NVRM'                    # optional: must stand in or near the line
     cause = "gpu_hardware"
     role = "cause"                           # optional: see Role
     priority = 0                             # optional: settles which rule gets a line
@@ -17,7 +18,7 @@
 A pattern is a regular expression that both Hyperscan and Python accept. Launchers put prefixes
 before a line, so it should not rely on `^`. Its groups `node` and `rank` name the guilty party.
 Each of its alternatives must hold some plain text, because logs are searched for that text first.
-`pattern` and `unless` may each be a list of expressions, any one of which may match.
+`pattern`, `unless` and `context` may each be a list of expressions, any one of which may match.
 
 Where several rules match a line, a harmless one wins; then the highest priority, the role that
 comes first in Role, and the longest match.
@@ -55,6 +56,10 @@ class Role(StrEnum):
     """Training left on purpose before its end."""
     HINT = "hint"
     """Common words for a fault, read only in a log's last complaints when nothing else explains."""
+    STEP = "step"
+    """A step of progress. Its groups are `epoch`, `step`, `total`, `seconds`, `ms` and `rate`."""
+    CHECKPOINT = "checkpoint"
+    """A checkpoint was saved: that of the group `step`, or else of the last step."""
 
 
 class Trait(StrEnum):
@@ -78,6 +83,14 @@ class Trait(StrEnum):
     """The scheduler says that memory ran out."""
     NO_GPU = "no_gpu"
     """The program found no GPU, which is the node's fault if the job was granted one."""
+    LOST_PEER = "lost_peer"
+    """Another process closed its connection, as it does when it dies of anything."""
+    BYSTANDER = "bystander"
+    """Whoever notices this fault need not have caused it."""
+    SETUP = "setup"
+    """A command that prepares the job failed, and scripts go on after that."""
+    LAST_LINE = "last_line"
+    """A hint of success that counts only in a log's last line, if that is unlike those before."""
 
     EXCEPTION = "exception"
     UNCAUGHT = "uncaught"
@@ -104,6 +117,7 @@ class Trait(StrEnum):
 RULE_TRAITS = (
     *(Trait.BUG, Trait.CRASH, Trait.ABOUT_PEERS, Trait.BROKEN_GPU),
     *(Trait.LAUNCHER, Trait.GUESS, Trait.NODE_LOST, Trait.OOM_KILL, Trait.NO_GPU),
+    *(Trait.LOST_PEER, Trait.BYSTANDER, Trait.SETUP, Trait.LAST_LINE),
 )
 """Those that a rule may give. The others come only from a line's words."""
 
@@ -112,6 +126,8 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     id: Annotated[str, msgspec.Meta(pattern=r"^[\w-]+(\.[\w-]+)+$")]
     pattern: str
     unless: str | None = None
+    context: str | None = None
+    """What must stand near a line for the rule to apply, such as a sign of the rule's program."""
     cause: Cause = Cause.UNKNOWN
     role: Role = Role.CAUSE
     priority: int = 0
@@ -126,8 +142,14 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     file: str = ""
     """Where the rule was last defined. The loader sets it."""
 
+    @property
+    def expressions(self) -> dict[str, str]:
+        """Its regular expressions, by their keys."""
+        keys = {"pattern": self.pattern, "unless": self.unless, "context": self.context}
+        return {key: expression for key, expression in keys.items() if expression is not None}
+
 
 def named_in(match: re.Match[str], name: str) -> str | None:
-    """The `node` or `rank` of whichever alternative of a rule's pattern matched."""
+    """The group of that name in whichever alternative of a rule's pattern matched."""
     groups = match.groupdict().items()
     return next((text for key, text in groups if text and key.partition("_")[0] == name), None)

@@ -11,6 +11,8 @@ from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.scanner import Scanner
 from finishd.triage.scan.tail import TailLine
 
+_NO_EVIDENCE = (Role.HARMLESS, Role.STEP, Role.CHECKPOINT)
+
 
 def problems(rule: Rule, scanner: Scanner) -> Iterator[str]:
     """What is wrong with one of the scanner's rules."""
@@ -22,7 +24,7 @@ def problems(rule: Rule, scanner: Scanner) -> Iterator[str]:
     for sample in rule.matches:
         if rule not in rules_matching(sample, scanner):
             yield f"it does not match: {sample}"
-        elif rule.role is not Role.HARMLESS:
+        elif rule.role not in _NO_EVIDENCE:
             winner = winning_rule(sample, scanner)
             if winner is None:
                 yield f"its line is taken for harmless, or for a quotation: {sample}"
@@ -30,7 +32,7 @@ def problems(rule: Rule, scanner: Scanner) -> Iterator[str]:
                 yield f"its line goes to {winner.id}, which says {winner.cause}: {sample}"
     for sample in rule.ignores:
         if rule in rules_matching(sample, scanner) and (
-            rule.role is Role.HARMLESS or winning_rule(sample, scanner)
+            rule.role in _NO_EVIDENCE or winning_rule(sample, scanner)
         ):
             yield f"it does not ignore: {sample}"
 
@@ -45,7 +47,7 @@ def term_problems(term: Term) -> Iterator[str]:
 
 def slowness(rule: Rule) -> Iterator[str]:
     """A warning for each of the rule's expressions that one line can keep busy."""
-    for key, expression in (("pattern", rule.pattern), ("unless", rule.unless)):
+    for key, expression in rule.expressions.items():
         if expression and (miss := slow_line(expression)):
             start = f"{miss.start!r} and then " if miss.start not in ("", miss.filler) else ""
             yield (
@@ -59,14 +61,18 @@ def rules_matching(line: str, scanner: Scanner) -> list[Rule]:
     chunk = _chunk(line)
     text = chunk.text(0, len(chunk.data))
     hint = TailLine(Evidence(line=1, text=text), scanner).hint()
-    return scanner.matching_rules(text) + ([hint.rule] if hint else [])
+    return (
+        scanner.matching_rules(text) + ([hint.rule] if hint else []) + scanner.progress_rules(text)
+    )
 
 
 def winning_rule(line: str, scanner: Scanner) -> Rule | None:
     """The rule that the line would be evidence for, if it stood in a log."""
-    winner = next((each.hit.rule for each in scanner.scan(_chunk(line)) if each.hit), None)
+    hits = [each.hit for each in scanner.scan(_chunk(line)) if each.hit]
+    if hits:
+        return max(hits, key=lambda hit: hit.rule.context is not None).rule
     first = next(iter(rules_matching(line, scanner)), None)
-    return winner or (first if first and first.role is Role.HINT else None)
+    return first if first and first.role is Role.HINT else None
 
 
 def line_traits(line: str, rule: Rule, scanner: Scanner) -> list[Trait]:

@@ -8,6 +8,10 @@ from finishd_parsers.text import decode, narrowed
 
 BLOCK_BYTES = 1024**2
 
+DIGITS = b"0123456789"
+"""A line without them is its shape, which is the same on every rank and at every step."""
+
+_PIECE_BYTES = 64 * 1024
 _WINDOW = 1000
 _ESCAPES = re.compile(
     rb"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[()]B)"
@@ -45,6 +49,10 @@ class Chunk:
             return self.data[start:end].decode()
         return decode(self._characters[start:end].encode(errors="surrogateescape"))
 
+    def rows(self, start: int, end: int) -> bytes:
+        """As `data`, but with the carriage returns, so that its lines can be numbered."""
+        return self._lines[max(start, 0) : end]
+
     def line_at(self, position: int) -> int:
         """The line number. Quickest near the position that was last asked for."""
         known, line = self._counted
@@ -60,6 +68,24 @@ def _characters(raw: bytes) -> str:
     """Only for counting and cutting: few lines of a log are ever worth decoding."""
     # A log that was copied out of a web page has no-break spaces.
     return raw.decode("utf-8-sig", "surrogateescape").replace("\xa0", " ")
+
+
+def first_of_each_shape(data: bytes) -> dict[int, bytes]:
+    """Those lines, by their rising offsets."""
+    firsts: dict[int, bytes] = {}
+    seen = {b""}
+    start = 0
+    while start < len(data):
+        end = data.find(b"\n", start + _PIECE_BYTES) + 1 or len(data)
+        shapes = data[start:end].translate(None, DIGITS).split(b"\n")
+        if not seen.issuperset(shapes):
+            for shape, row in zip(shapes, data[start:end].split(b"\n"), strict=True):
+                if shape not in seen:
+                    seen.add(shape)
+                    firsts[start] = row
+                start += len(row) + 1
+        start = end
+    return firsts
 
 
 def count_lines(data: bytes) -> int:

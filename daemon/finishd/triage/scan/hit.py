@@ -9,6 +9,8 @@ from finishd.triage.rules.rule import Role, Rule, Trait, named_in
 from finishd.triage.scan.prefixes import Speaker, speaker_of
 from finishd.triage.scan.traits import Severity, traits_of
 
+RECORD_BYTES = 3000
+"""So much is kept on either side of a hit."""
 ERRORS = (Role.CAUSE, Role.GENERAL)
 DEEP = frozenset(
     {Cause.GPU_HARDWARE, Cause.FILESYSTEM, Cause.GPU_OOM, Cause.HOST_OOM, Cause.DISK_FULL}
@@ -34,8 +36,21 @@ class Hit:
     """How many steps of progress followed."""
     iterations: int = 0
     """How many of those were iterations that every rank must take part in."""
-    chained: bool = False
-    """An exception raised because of the one before."""
+    calm: int = 0
+    """How many lines of ordinary output followed: exactly up to a few hundred."""
+    burst: int = 0
+    """How many stretches of ordinary output, steps or start banners part it from the end."""
+    restarted: bool = False
+    """A start banner followed. It may be that of a rank that was late."""
+    long_ago: bool = False
+    """The log's own times show that the job wrote ordinary output long after."""
+    left_others_running: bool = False
+    """Its process died of it, and the few steps that followed were other ranks'."""
+    wraps: "Hit | None" = None
+    """The exception because of which this one was raised."""
+    above: bytes = b""
+    """The text just before and after its line, where the rest of its record is."""
+    below: bytes = b""
 
     @classmethod
     def of(cls, rule: Rule, match: re.Match[str], text: str, severity: Severity) -> "Hit":
@@ -53,7 +68,7 @@ class Hit:
     @functools.cached_property
     def traits(self) -> frozenset[Trait]:
         """Found once, when first asked for: most of a flood's hits are dropped unasked."""
-        return traits_of(self.rule, self.text, self.span[0])
+        return traits_of(self.rule, self.text, self.span[0], self.above)
 
     @functools.cached_property
     def speaker(self) -> Speaker:

@@ -4,7 +4,6 @@ from enum import Enum, auto
 
 from finishd.triage.rules.vocabulary import TERMS
 from finishd_parsers.joblog.cycles import CYCLE_MARKER, RUN_MARKER
-from finishd_parsers.joblog.iterations import SAVED_CHECKPOINT
 
 
 class Marker(Enum):
@@ -12,9 +11,9 @@ class Marker(Enum):
 
     CYCLE = auto()
     RUN = auto()
+    ATTEMPT = auto()
     JOB_START = auto()
     START = auto()
-    SAVED = auto()
     LOADED = auto()
 
     LSF_START = auto()
@@ -28,10 +27,13 @@ class Marker(Enum):
     WRAPPED = auto()
     IGNORED = auto()
     RETRIED = auto()
+    TRY_FAILED = auto()
 
     TASK_FAILED = auto()
     OPEN_MPI_FAILED = auto()
+    OPEN_MPI_FIRST = auto()
     HYDRA_FAILED = auto()
+    EXIT_STATUS = auto()
     PALS_FAILED = auto()
     TORCHRUN_FAILED = auto()
     TORCHRUN_ROOT = auto()
@@ -44,10 +46,23 @@ class Marker(Enum):
         return _OF_PARSERS.get(self) or TERMS[f"marker.{self.name.lower()}"].pattern
 
 
-_OF_PARSERS = {Marker.CYCLE: CYCLE_MARKER, Marker.RUN: RUN_MARKER, Marker.SAVED: SAVED_CHECKPOINT}
+_OF_PARSERS = {Marker.CYCLE: CYCLE_MARKER, Marker.RUN: RUN_MARKER}
 DIVIDERS = frozenset(
-    {Marker.CYCLE, Marker.RUN, Marker.LSF_START, Marker.LSF_OUTPUT_FOLLOWS, Marker.LSF_OUTPUT_ABOVE}
+    {
+        Marker.CYCLE,
+        Marker.RUN,
+        Marker.ATTEMPT,
+        Marker.LSF_START,
+        Marker.LSF_OUTPUT_FOLLOWS,
+        Marker.LSF_OUTPUT_ABOVE,
+    }
 )
 EXITS = frozenset(
-    {Marker.TASK_FAILED, Marker.OPEN_MPI_FAILED, Marker.HYDRA_FAILED, Marker.PALS_FAILED}
+    {
+        Marker.TASK_FAILED,
+        Marker.OPEN_MPI_FAILED,
+        Marker.OPEN_MPI_FIRST,
+        Marker.HYDRA_FAILED,
+        Marker.PALS_FAILED,
+    }
 )

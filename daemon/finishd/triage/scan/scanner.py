@@ -1,5 +1,6 @@
 """Find the lines of a chunk that a rule or a marker matches."""
 
+import bisect
 import itertools
 import re
 from collections import deque
@@ -7,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from finishd.triage.rules.rule import Role, Rule, Trait
-from finishd.triage.scan.chunks import Chunk
-from finishd.triage.scan.hit import Hit
+from finishd.triage.scan.chunks import DIGITS, Chunk, first_of_each_shape
+from finishd.triage.scan.hit import ERRORS, Hit
 from finishd.triage.scan.markers import DIVIDERS, Marker
 from finishd.triage.scan.search import Matcher, Search
+from finishd.triage.scan.steps import StepSearch
 from finishd.triage.scan.traits import Severity, is_nvrx_chatter, is_quoted, severity_of
 
 # Of a flood of one rule's lines in one chunk and cycle, only the first and the last say anything.
@@ -18,6 +20,8 @@ _FIRST, _LAST = 40, 6
 _VETOES_BEFORE_SHORTCUT = 32
 _MARGIN = 400
 _THREADS = 2
+_CONTEXT_BYTES = 4096
+_ODD_LINES = 200
 _FATAL_TRAITS = frozenset({Trait.BUG, Trait.CRASH})
 _ROLE_ORDER = {role: order for order, role in enumerate(Role)}
 
@@ -31,6 +35,8 @@ class Line:
     markers: dict[Marker, re.Match[str]]
     start: int
     end: int
+    saved: re.Match[str] | None = None
+    """The match of a rule that tells of a checkpoint."""
 
     @property
     def is_nvrx_chatter(self) -> bool:
@@ -52,7 +58,8 @@ class Scanner:
         rules = tuple(rules)
         self._harmless = [rule for rule in rules if rule.role is Role.HARMLESS]
         self.hints = [rule for rule in rules if rule.role is Role.HINT]
-        unsought = (Role.HARMLESS, Role.HINT)
+        self.steps = StepSearch([rule for rule in rules if rule.role is Role.STEP])
+        unsought = (Role.HARMLESS, Role.HINT, Role.STEP)
         self._sought: list[Marker | Rule] = [*Marker, *(r for r in rules if r.role not in unsought)]
         self._patterns = [each.pattern for each in self._sought]
         self._dividers = {index for index, marker in enumerate(Marker) if marker in DIVIDERS}
@@ -67,11 +74,14 @@ class Scanner:
         for index in self._dividers & survey.ends.keys():
             self._confirm(state, index, survey.between(index, 0, size), limit=size)
         fences = sorted({0, *state.lines, size})
+        flooded: set[int] = set()
         for index in (each for each in survey.ends if each not in self._dividers):
             for low, high in survey.stretches(index, fences):
                 if reached := self._confirm(state, index, survey.between(index, low, high), _FIRST):
                     self._confirm(state, index, survey.between(index, reached, high, -1), _LAST)
                     self._search.unused(index, len(survey.ends[index]))
+                    flooded.add(index)
+        self._find_odd_lines(state, {index for index in flooded if self._is_error(index)})
         return [line for _, line in sorted(state.lines.items()) if line]
 
     def scan_all(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, list[Line]]]:
@@ -99,8 +109,31 @@ class Scanner:
         """Every rule that matches a clean line, the one that gets it first."""
         data = text.encode("ascii", "replace")
         found = [self._sought[index] for index in sorted(self._search.candidates(data))]
-        rules = [each for each in found if isinstance(each, Rule)]
+        rules = [r for r in found if isinstance(r, Rule) and r.role is not Role.CHECKPOINT]
         return [rule for rule, _ in self._excuses(text) + self._ranked(rules, text)]
+
+    def progress_rules(self, text: str) -> list[Rule]:
+        """The rules that take a clean line for a step or a checkpoint."""
+        saves = [r for r in self._sought if isinstance(r, Rule) and r.role is Role.CHECKPOINT]
+        return [rule for rule, _ in self._ranked([*self.steps.rules, *saves], text)]
+
+    def _is_error(self, index: int) -> bool:
+        sought = self._sought[index]
+        return isinstance(sought, Rule) and sought.role in ERRORS
+
+    def _find_odd_lines(self, state: _Pass, flooded: set[int]) -> None:
+        """Among thousands of ranks that say the same, the one that differs may be the cause."""
+        if not flooded:
+            return
+        data = state.chunk.data
+        rows = first_of_each_shape(data)
+        starts = list(rows)
+        ends = list(itertools.accumulate(len(row) + 1 for row in rows.values()))
+        found = self._search.candidates(b"\n".join(rows.values()))
+        for index in flooded & found.keys():
+            places = ((bisect.bisect(ends, offset), offset) for offset in found[index])
+            offsets = (starts[at] + offset - (at and ends[at - 1]) for at, offset in places)
+            self._confirm(state, index, offsets, _ODD_LINES)
 
     def _confirm(self, state: _Pass, index: int, ends: Iterable[int], limit: int) -> int | None:
         """Examine candidates until `limit` lines count. Returns the last, if it stopped early."""
@@ -115,7 +148,7 @@ class Scanner:
                 low, high = start + _MARGIN, end - _MARGIN
             shape = b""
             if vetoes > _VETOES_BEFORE_SHORTCUT:
-                shape = chunk.data[start:end].translate(None, b"0123456789")
+                shape = chunk.data[start:end].translate(None, DIGITS)
                 if shape in state.vetoed_shapes:
                     continue
             text = chunk.text(start, end)
@@ -123,7 +156,7 @@ class Scanner:
                 misses += 1
                 continue
             if start not in state.lines:
-                state.lines[start] = self._examine(text, start, end)
+                state.lines[start] = self._examine(chunk, text, start, end)
             if state.lines[start] is None:
                 vetoes += 1
                 state.vetoed_shapes.add(shape)
@@ -134,7 +167,7 @@ class Scanner:
             self._search.missed(index, misses)
         return reached
 
-    def _examine(self, text: str, start: int, end: int) -> Line | None:
+    def _examine(self, chunk: Chunk, text: str, start: int, end: int) -> Line | None:
         markers: dict[Marker, re.Match[str]] = {}
         rules: list[Rule] = []
         for index in sorted(self._search.candidates(text.encode("ascii", "replace"))):
@@ -143,13 +176,16 @@ class Scanner:
                 rules.append(sought)
             elif match := self._match(sought.pattern, text):
                 markers[sought] = match
-        ranked = self._ranked(rules, text)
-        hit = self._hit(*ranked[0]) if ranked else None
-        return (
-            Line(text=text, hit=hit, markers=markers, start=start, end=end)
-            if hit or markers
-            else None
-        )
+        around = chunk.data[max(start - _CONTEXT_BYTES, 0) : end + _CONTEXT_BYTES]
+        ranked = self._ranked(rules, text, around)
+        saved = next((match for rule, match in ranked if rule.role is Role.CHECKPOINT), None)
+        if saved and is_quoted(text, saved.start()):
+            saved = None
+        evidence = next((each for each in ranked if each[0].role is not Role.CHECKPOINT), None)
+        hit = self._hit(*evidence) if evidence else None
+        if not (hit or markers or saved):
+            return None
+        return Line(text=text, hit=hit, markers=markers, start=start, end=end, saved=saved)
 
     def _hit(self, rule: Rule, match: re.Match[str]) -> Hit | None:
         text = match.string
@@ -166,12 +202,15 @@ class Scanner:
         found = self._harmless_search.candidates(text.encode("ascii", "replace"))
         return self._ranked([self._harmless[index] for index in sorted(found)], text)
 
-    def _ranked(self, rules: list[Rule], text: str) -> list[tuple[Rule, re.Match[str]]]:
+    def _ranked(
+        self, rules: list[Rule], text: str, around: bytes = b""
+    ) -> list[tuple[Rule, re.Match[str]]]:
         matches = [
             (rule, match)
             for rule in rules
             if (match := self._match(rule.pattern, text))
             and not (rule.unless and self._match(rule.unless, text))
+            and (not rule.context or self._match(rule.context, around.decode() or text))
         ]
         return sorted(
             matches,

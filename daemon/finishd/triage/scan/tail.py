@@ -4,10 +4,10 @@ import functools
 import re
 
 from finishd.model.verdict import Action, Cause, Evidence
-from finishd.triage.rules.rule import Role, Rule
+from finishd.triage.rules.rule import Role, Rule, Trait
 from finishd.triage.rules.vocabulary import TERMS
-from finishd.triage.scan.hit import Hit
-from finishd.triage.scan.prefixes import without_prefix
+from finishd.triage.scan.hit import RECORD_BYTES, Hit
+from finishd.triage.scan.prefixes import speaker_of, without_prefix
 from finishd.triage.scan.scanner import Scanner
 from finishd.triage.scan.search import Matcher
 from finishd.triage.scan.traits import (
@@ -20,6 +20,7 @@ from finishd.triage.scan.traits import (
 )
 
 _LINE_CHARS = 1000
+_WORD = re.compile(r"[A-Za-z]{2,}")
 _match = Matcher().search
 
 
@@ -37,6 +38,8 @@ class TailLine:
             lambda path: "_" * len(path[0]), self._text[:_LINE_CHARS]
         )
         complains = continues or complaint_in(prose) is not None
+        if TERMS["tail.advice"].is_in(without_prefix(prose)):
+            return None
         hits = (
             self._hit(rule, match)
             for rule in self._scanner.hints
@@ -60,6 +63,33 @@ class TailLine:
         """It sounds like a failure, though no rule matches it."""
         failure = failure_in(self._text)
         return self._is_meant(failure) and not self._scanner.matching_rules(self._text)
+
+    @property
+    def is_alarm_or_fatal(self) -> bool:
+        """As `is_alarm`, but a rule may match it that names no cause."""
+        rules = self._is_meant(failure_in(self._text)) and self._scanner.matching_rules(self._text)
+        return (
+            rules is not False
+            and not self.is_stack
+            and all(rule.cause is Cause.UNKNOWN and rule.priority < 0 for rule in rules)
+        )
+
+    def is_message(self, head: Hit) -> bool:
+        """Whether it says what `head` only announces. A traceback ends unindented."""
+        if not head.speaker.may_be(speaker_of(self._text)) or self.is_stack:
+            return False
+        return not (head.has(Trait.HEADER) and self.is_indented_after_prefix)
+
+    def resembles(self, other: str) -> bool:
+        return _first_words(other) == self._first_words
+
+    @functools.cached_property
+    def _first_words(self) -> list[str]:
+        return _first_words(self._text)
+
+    @property
+    def is_border(self) -> bool:
+        return TERMS["tail.box"].is_in(self._text)
 
     @property
     def is_refusal(self) -> bool:
@@ -120,3 +150,26 @@ class TailLine:
         hit = Hit.of(rule, match, self._text, severity)
         hit.line, hit.file = self.line, self.file
         return hit
+
+
+def record_of(hit: Hit) -> tuple[list[Evidence], list[Evidence]]:
+    """The lines just above and below a hit. The farthest of each may be cut, and is left out."""
+    above, below = hit.above.decode().split("\n")[:-1], hit.below.decode().split("\n")[1:]
+    start = hit.line - len(above)
+    numbered = (
+        list(enumerate(above, start))[len(hit.above) >= RECORD_BYTES :],
+        list(enumerate(below, hit.line + 1))[: -1 if len(hit.below) >= RECORD_BYTES else None],
+    )
+    first, second = (
+        [
+            Evidence(line=number, text=text, file=hit.file)
+            for number, row in rows
+            if (text := row.rstrip().rpartition("\r")[2])
+        ]
+        for rows in numbered
+    )
+    return first, second
+
+
+def _first_words(text: str) -> list[str]:
+    return _WORD.findall(TERMS["progress.logged"].regex.split(text[:_LINE_CHARS])[-1])[:2]

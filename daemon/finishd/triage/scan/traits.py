@@ -10,6 +10,7 @@ from finishd.triage.scan.prefixes import without_prefix
 
 _EXCEPTION = TERMS["severity.exception"]
 _PREFIX_CHARS = 80
+_ABOVE_BYTES = 1500
 
 
 class Severity(Enum):
@@ -21,9 +22,11 @@ class Severity(Enum):
 
 
 def is_quoted(line: str, at: int) -> bool:
-    """Whether the text at `at` is source code, a setting or a data sample."""
+    """Whether the text at `at` is source code, a setting, a help text or a data sample."""
     code = TERMS["quoted.code"]
     if code.is_in(line) or code.is_in(without_prefix(line)):
+        return True
+    if TERMS["quoted.help"].is_in(without_prefix(line)):
         return True
     if TERMS["quoted.code_after_prefix"].regex.search(line, 0, at + 1):
         return True
@@ -67,7 +70,7 @@ def severity_of(line: str, at: int) -> Severity:
     return Severity.FATAL if fatal else Severity.PLAIN
 
 
-def traits_of(rule: Rule, line: str, at: int) -> frozenset[Trait]:
+def traits_of(rule: Rule, line: str, at: int, above: bytes = b"") -> frozenset[Trait]:
     """Those that the rule gives, and those that the words show. `at` is where the match starts."""
 
     def says(term: str, start: int = 0, end: int = len(line)) -> bool:
@@ -80,11 +83,16 @@ def traits_of(rule: Rule, line: str, at: int) -> frozenset[Trait]:
     bug = Trait.BUG in given or (users and not relayed and says("bug"))
     crash = Trait.CRASH in given or says("crash")
     about_peers = Trait.ABOUT_PEERS in given or relayed or (not bug and says("about_peers", at))
+    if role is Role.GENERAL and not (exception or bug or crash or about_peers):
+        # An abort has its reason above it.
+        about_peers = TERMS["trait.peers_above"].is_in(above[-_ABOVE_BYTES:].decode())
     shown = {
         Trait.BUG: bug,
         Trait.CRASH: crash,
         Trait.ABOUT_PEERS: about_peers,
         Trait.BROKEN_GPU: cause is Cause.GPU_HARDWARE and says("broken_gpu"),
+        Trait.LOST_PEER: _is_vague_network(rule) and says("lost_peer") and not says("network"),
+        Trait.SETUP: says("setup"),
         Trait.EXCEPTION: exception,
         Trait.UNCAUGHT: says("uncaught", 0, _PREFIX_CHARS),
         Trait.PROBE: says("probe"),
@@ -104,6 +112,10 @@ def _relays_exit(line: str, at: int) -> bool:
     """The name of a key or an attribute, as in `KeyError: 'exit_code'`, relays nothing."""
     found = TERMS["trait.relayed_exit"].regex.search(line, at)
     return found is not None and line[found.start() - 1] not in "'\"_."
+
+
+def _is_vague_network(rule: Rule) -> bool:
+    return rule.cause is Cause.NETWORK and rule.role in (Role.SYMPTOM, Role.HINT)
 
 
 def _is_catch_all(rule: Rule) -> bool:

@@ -5,33 +5,36 @@ import re
 from collections import deque
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from finishd.model.verdict import Action, Cause, Evidence, Progress
 from finishd.triage.rules.rule import Role, Trait
-from finishd.triage.scan.hit import Hit
-from finishd.triage.scan.markers import EXITS, Marker
+from finishd.triage.scan.chunks import DIGITS
+from finishd.triage.scan.hit import RECORD_BYTES, Hit
+from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.prefixes import speaker_of
 from finishd.triage.scan.scanner import Line
+from finishd.triage.scan.steps import Step, StepSearch, step_named_in
 from finishd.triage.scan.traits import Severity
+from finishd.triage.timeline.aftermath import LONG_S, Aftermath, opening_of
+from finishd.triage.timeline.exits import Exit, Exits
+from finishd.triage.timeline.last_lines import LastLines
 from finishd.triage.timeline.progress import Span, Steps
-from finishd_parsers.joblog.iterations import parse_saved_checkpoint, saved_the_current_step
 
 _HITS_PER_RULE = 16
-_EXITS = 256
-_TAIL_LINES = 60
+_CLOCK_SLACK_S = 300
 _TRACEBACK_LINES = 300
+_MESSAGE_LINES = 12
+_BANNERS = (Marker.JOB_START, Marker.START)
 _SAME_ENDING = timedelta(seconds=5)
 _CANCELLED_AT = re.compile(r"CANCELLED AT (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Exit:
-    """A launcher's word that a process failed. `ranks` may be a list such as `0-3,7`."""
+class Known(NamedTuple):
+    """What the scheduler knows of the attempt. Its start is in the zone of Slurm's lines."""
 
-    marker: Marker
-    node: str | None
-    ranks: str | None
-    local_rank: str | None = None
+    started_at: datetime | None = None
+    elapsed_s: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -43,45 +46,58 @@ class Timeline:
     exits: list[Exit] = field(default_factory=list)
     tail: list[Evidence] = field(default_factory=list)
     """The last lines since any progress."""
+    before_the_end: list[str] = field(default_factory=list)
+    """More of the last lines, whatever progress they show."""
     last_place: int = 0
     empty: bool = True
     progress: Progress | None = None
+    steps: list[Step] = field(default_factory=list)
+    """The last few."""
+    last_step: Evidence | None = None
     iterated: bool = False
     saved: bool = False
     loaded: bool = False
     reason: str | None = None
+    first_line: int = 1
+    """Where the attempt was found to begin."""
 
 
 class TimelineBuilder:
-    """Takes a cycle's lines in order, and forgets them whenever a new attempt turns out to begin.
+    """Takes a cycle's lines in order, and forgets them whenever a new attempt begins."""
 
-    `started_at` is the attempt's start, in the local time that Slurm's lines are written in.
-    """
-
-    def __init__(self, file: str | None, started_at: datetime | None) -> None:
+    def __init__(self, file: str | None, known: Known, search: StepSearch) -> None:
         self._file = file
-        self._started_at = started_at
+        self._started_at = known.started_at
+        self._long_s = min(LONG_S, (known.elapsed_s or LONG_S) + _CLOCK_SLACK_S)
+        self._search = search
+        self._opening: bytes | None = None
         self._last_checkpoint: int | None = None
         self._resumes = False
         self.begin_attempt()
 
     def begin_attempt(self) -> None:
         self._timeline = Timeline()
-        self._steps = Steps()
-        self._tail: deque[Span] = deque(maxlen=_TAIL_LINES)
+        self._steps = Steps(self._search)
+        self._exits = Exits()
+        self._timeline.exits = self._exits.all
+        self._aftermath: Aftermath | None = None
+        self._tail = LastLines()
         self._hits: dict[tuple[str, Severity], list[tuple[int, Hit]]] = {}
         self._count = 0
         self._recent: deque[Hit] = deque(maxlen=16)
         self._awaited: deque[tuple[Marker, int, str]] = deque(maxlen=16)
         self._ending: Hit | None = None
         self._in_aftermath = False
-        self._root_host: str | None = None
-        self._root_line = -_TRACEBACK_LINES
 
     def text(self, span: Span) -> None:
         """Lines that matched nothing."""
+        if self._timeline.empty and self._opening is None:
+            self._opening = opening_of(span)
         self._keep_tail(span)
         self._steps.note(span)
+        self._exits.text(span)
+        if self._aftermath:
+            self._aftermath.text(span)
 
     def line(self, line: Line, span: Span) -> None:
         if not line.hit and self._starts_anew(line):
@@ -97,17 +113,22 @@ class TimelineBuilder:
                 return
         self._keep_tail(span)
         for marker, match in line.markers.items():
-            if marker is Marker.SAVED:
-                self._checkpoint(line.text)
-            else:
+            if not (hit and marker in _BANNERS):
                 self._note(marker, match, span.chunk.line_at(span.start))
+        if line.saved:
+            self._steps.note(span)
+            self._checkpoint(line.saved)
         if hit:
             self._add(hit)
 
     def place(self, hit: Hit, span: Span) -> Hit:
         """A copy of the scanner's hit, which several timelines may be given."""
-        number = span.chunk.line_at(span.start)
-        return dataclasses.replace(hit, line=number, place=number, file=self._file)
+        chunk, start, end = span
+        number = chunk.line_at(start)
+        above, below = chunk.rows(start - RECORD_BYTES, start), chunk.rows(end, end + RECORD_BYTES)
+        return dataclasses.replace(
+            hit, line=number, place=number, file=self._file, above=above, below=below
+        )
 
     def report(self, hits: list[Hit]) -> None:
         self._timeline.report = hits
@@ -121,7 +142,15 @@ class TimelineBuilder:
         ]
         for hit in timeline.hits:
             hit.steps, hit.iterations = steps.count - hit.steps, steps.iterations - hit.iterations
-        timeline.tail = self._last_lines()
+        if self._aftermath:
+            self._aftermath.annotate(timeline.hits)
+        timeline.steps = list(steps.recent)
+        if steps.recent:
+            timeline.last_step = Evidence(
+                line=steps.last_line, text=steps.recent[-1].text, file=self._file
+            )
+        timeline.tail = self._tail.lines(steps.last_line, self._file)
+        timeline.before_the_end = self._tail.rows()
         timeline.last_place = timeline.tail[-1].line if timeline.tail else steps.last_line
         timeline.progress = steps.progress(self._last_checkpoint)
         timeline.iterated = steps.iterations > 0
@@ -133,32 +162,32 @@ class TimelineBuilder:
 
         After a mere task's exit, the surviving ranks may still be starting up.
         """
+        if Marker.ATTEMPT in line.markers:
+            return True
         if Marker.JOB_START in line.markers:
             return bool(self._ending or self._timeline.exits)
         return Marker.START in line.markers and self._ending is not None
 
     def _is_before_the_attempt(self, hit: Hit) -> bool:
-        cancelled_at = _cancelled_at(hit)
-        if cancelled_at is None or self._started_at is None:
+        at = cancelled_at(hit)
+        if at is None or self._started_at is None:
             return False
-        return cancelled_at < self._started_at - _SAME_ENDING
+        return at < self._started_at - _SAME_ENDING
 
-    def _checkpoint(self, text: str) -> None:
-        saved = parse_saved_checkpoint(text)
+    def _checkpoint(self, saved: re.Match[str]) -> None:
         self._timeline.saved = self._resumes = True
-        if saved and saved.iteration is not None:
-            self._last_checkpoint = saved.iteration
-        elif saved_the_current_step(text):
+        if (number := step_named_in(saved)) is None:
             self._catch_up()
-            self._last_checkpoint = self._steps.last_number or self._last_checkpoint
+            number = self._steps.last_overall
+        self._last_checkpoint = self._last_checkpoint if number is None else number
 
     def _note(self, marker: Marker, match: re.Match[str], number: int) -> None:
-        text, groups = match.string, match.groupdict()
+        text = match.string
         if marker is Marker.LOADED:
             self._resumes = True
         elif marker is Marker.SLURM_REASON:
             self._timeline.reason = text[match.end() :].strip("* ")[:200]
-        elif marker in (Marker.WHILE_HANDLING, Marker.WRAPPED, Marker.IGNORED):
+        elif marker in (Marker.WHILE_HANDLING, Marker.WRAPPED, Marker.IGNORED, Marker.TRY_FAILED):
             self._awaited.append((marker, number, text))
             if marker is Marker.WHILE_HANDLING:
                 self._soften(
@@ -166,33 +195,18 @@ class TimelineBuilder:
                 )
         elif marker is Marker.RETRIED:
             self._soften([hit for hit in self._just_before(text, number) if _can_retry(hit)])
-        elif marker is Marker.TORCHRUN_ROOT:
-            self._root_line, self._root_host = number, None
-        elif marker is Marker.TORCHRUN_HOST:
-            self._root_host = groups["node"]
-        elif marker is Marker.TORCHRUN_RANK and number - self._root_line < 30:
-            self._exit(
-                Exit(
-                    marker=Marker.TORCHRUN_ROOT,
-                    node=self._root_host,
-                    ranks=groups["rank"],
-                    local_rank=groups["local"],
-                )
-            )
-            self._root_line = -_TRACEBACK_LINES
-        elif marker in EXITS or marker in (Marker.TORCHRUN_FAILED, Marker.LOST_NODE):
-            self._exit(Exit(marker=marker, node=groups.get("node"), ranks=groups.get("rank")))
+        elif marker in _BANNERS:
+            if self._aftermath:
+                self._aftermath.banner(number)
+        else:
+            self._catch_up()
+            self._exits.note(marker, match, number)
 
     def _catch_up(self) -> None:
         before = self._steps.iterations
         self._steps.catch_up(counting=bool(self._hits))
         if self._steps.iterations > before + 1:
             self._timeline.exits.clear()
-
-    def _exit(self, exit_: Exit) -> None:
-        self._catch_up()
-        if len(self._timeline.exits) < _EXITS:
-            self._timeline.exits.append(exit_)
 
     def _just_before(self, text: str, number: int) -> list[Hit]:
         speaker = speaker_of(text)
@@ -213,16 +227,17 @@ class TimelineBuilder:
             self._ending = hit
         if self._awaited and hit.has(Trait.EXCEPTION):
             self._link(hit)
+        self._aftermath = self._aftermath or Aftermath(self._opening, self._long_s)
         self._recent.append(hit)
         self._count += 1
         kept = self._hits.setdefault((hit.rule.id, hit.severity), [])
         kept.append((self._count, hit))
         if len(kept) > _HITS_PER_RULE:
-            del kept[0 if kept[0][1].steps < hit.steps else _HITS_PER_RULE // 2]
+            del kept[0 if kept[0][1].steps < hit.steps else _least_telling([h for _, h in kept])]
 
     def _forget_earlier_ending(self, hit: Hit) -> None:
         earlier = self._ending
-        then, now = _cancelled_at(earlier) if earlier else None, _cancelled_at(hit)
+        then, now = cancelled_at(earlier) if earlier else None, cancelled_at(hit)
         if earlier and then and now and now - then > _SAME_ENDING:
             for kept in self._hits.values():
                 kept[:] = [each for each in kept if each[1].line > earlier.line]
@@ -234,36 +249,35 @@ class TimelineBuilder:
             marker, number, text = awaited
             if 0 < hit.line - number < _TRACEBACK_LINES and speaker.may_be(speaker_of(text)):
                 self._awaited.remove(awaited)
-                if marker is Marker.IGNORED:
+                if marker in (Marker.WHILE_HANDLING, Marker.WRAPPED):
+                    hit.wraps = self._raised_before(hit, number)
+                elif marker is Marker.IGNORED or (_can_retry(hit) and self._follows(hit, number)):
                     hit.severity = Severity.MILD
-                else:
-                    hit.chained = True
                 return
+
+    def _raised_before(self, hit: Hit, number: int) -> Hit | None:
+        earlier = (each for each in reversed(self._recent) if each.line < number)
+        alike = (each for each in earlier if hit.speaker.may_be(each.speaker))
+        return next((each for each in alike if number - each.line <= _MESSAGE_LINES), None)
+
+    def _follows(self, hit: Hit, number: int) -> bool:
+        """Whether its traceback begins right below that line."""
+        headers = [each.line for each in self._recent if each.has(Trait.HEADER)]
+        return hit.line == number + 1 or headers[-1:] == [number + 1]
 
     def _keep_tail(self, span: Span) -> None:
         chunk, start, end = span
         if self._timeline.empty:
             self._timeline.empty = not chunk.data[start:end].strip()
-        if self._tail and self._tail[-1].chunk is chunk and start - self._tail[-1].end <= 1:
-            start = self._tail.pop().start
-        self._tail.append(Span(chunk, start, end))
-        if len(self._tail) > 2 and self._tail[-2].chunk is not chunk:
-            while len({id(each.chunk) for each in self._tail}) > 2:
-                self._tail.popleft()
+            self._timeline.first_line = chunk.line_at(start)
+        self._tail.add(span)
 
-    def _last_lines(self) -> list[Evidence]:
-        lines: list[Evidence] = []
-        for chunk, start, end in reversed(self._tail):
-            end = start + len(chunk.data[start:end].rstrip())
-            while end > start and len(lines) < _TAIL_LINES:
-                low, _ = chunk.bounds(end - 1)
-                number, text = chunk.line_at(low), chunk.text(low, end)
-                if number < self._steps.last_line:
-                    return lines[::-1]
-                if text.strip() and not (lines and lines[-1].line == number):
-                    lines.append(Evidence(line=number, text=text.rstrip(), file=self._file))
-                end = low - 1
-        return lines[::-1]
+
+def _least_telling(hits: list[Hit]) -> int:
+    """Which to forget: one from the middle that only repeats another, if there is such."""
+    shapes = [hit.text.encode(errors="replace").translate(None, DIGITS) for hit in hits]
+    middle = len(hits) // 2
+    return next((n for n in range(middle, len(hits) - 1) if shapes[n] in shapes[:n]), middle)
 
 
 def _can_retry(hit: Hit) -> bool:
@@ -274,7 +288,7 @@ def _can_retry(hit: Hit) -> bool:
     )
 
 
-def _cancelled_at(hit: Hit) -> datetime | None:
+def cancelled_at(hit: Hit) -> datetime | None:
     found = _CANCELLED_AT.search(hit.text)
     try:
         return datetime.fromisoformat(found[1]) if found else None

@@ -1,10 +1,8 @@
 """Divide a log into cycles and attempts, and keep LSF's report apart from the job's output."""
 
-import functools
 import string
 from collections import deque
 from collections.abc import Callable
-from datetime import datetime
 from typing import Generic, TypeVar
 
 from finishd.triage.rules.rule import Role
@@ -31,14 +29,13 @@ class Division(Generic[Result]):
         self,
         divider: Marker | None,
         conclude: Callable[[int, Timeline], Result],
-        file: str | None,
-        started_at: datetime | None,
+        new_builder: Callable[[], TimelineBuilder],
     ) -> None:
         self.number: int | None = None
         self.earlier: deque[Result] = deque(maxlen=MAX_CYCLES - 1)
         self._divider = divider
         self._conclude = conclude
-        self._new_builder = functools.partial(TimelineBuilder, file, started_at)
+        self._new_builder = new_builder
         self._builder = self._new_builder()
         self._report: list[Hit] | None = None
         self._rules_left = 0

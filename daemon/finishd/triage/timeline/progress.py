@@ -1,34 +1,24 @@
 """Follow a job's progress through a log without parsing every line that reports it."""
 
-import contextlib
-import functools
 import itertools
 import re
-import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import hyperscan
-
 from finishd.model.verdict import Progress
-from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.chunks import Chunk
-from finishd_parsers.joblog.iterations import Iteration, parse_iteration
+from finishd.triage.scan.steps import Step, StepSearch
+from finishd_parsers.joblog.iterations import Iteration
+
+ENOUGH = 60
+"""No later step asks whether more than so many followed a line."""
 
 _RECENT = 100
-# Python can search this much in the time that Hyperscan takes to compile.
-_BYTES_BEFORE_COMPILING = 128 * 1024
-_GLANCE_BYTES = 8 * 1024
-_STEP = TERMS["progress.step"]
-_USUAL_STEP = [each.encode() for each in TERMS["progress.usual_step"].words]
-_TIMED = [each.encode() for each in TERMS["progress.timed"].words]
-_ANY = re.compile(_STEP.pattern.encode(), re.MULTILINE)
-_NUMBERS = (
-    re.compile(r"(?i)(?:step|iter|iteration|update)s?[ :=#\[(']+(\d{1,12})(?![\d.])"),
-    re.compile(r"(\d{1,12}) ?/ *\d+ ?[\[\]━]"),
-    re.compile(r"(?i)(?:batch|epoch)s?[ :=#\[(']+(\d{1,12})(?![\d.])"),
-)
+_FOR_A_RHYTHM = 12
+_FIRST_WINDOW_BYTES = 4096
+_MOST_IN_VAIN = 300
+_COUNTERS = re.compile(r"(?<![\d.:])\d+(?![\d.:])")
 
 
 class Span(NamedTuple):
@@ -38,19 +28,26 @@ class Span(NamedTuple):
 
 
 class Steps:
-    """Counts steps of progress: exactly up to a hundred in a row, and roughly beyond."""
+    """Counts steps of progress: exactly up to `ENOUGH` in a row, and roughly beyond."""
 
-    def __init__(self) -> None:
+    def __init__(self, search: StepSearch) -> None:
         self.count = 0
         self.iterations = 0
         self.last_number: int | None = None
+        self.last_overall: int | None = None
         self.last_line = 0
+        self.recent: deque[Step] = deque(maxlen=_RECENT)
+        self._search = search
         self._last_key: object = None
         self._records: deque[Iteration] = deque(maxlen=_RECENT)
         self._unread: deque[Span] = deque(maxlen=2)
 
     def note(self, span: Span) -> None:
-        if _has_step(span):
+        chunk, start, end = span
+        glance = chunk.data[start : min(end, start + _FIRST_WINDOW_BYTES)]
+        if self._search.ends(glance, first_only=True) or (
+            len(glance) < end - start and self._search.ends(chunk.data[start:end], first_only=True)
+        ):
             self.count += len(self._unread) == self._unread.maxlen
             self._unread.append(span)
 
@@ -60,18 +57,16 @@ class Steps:
         Without `counting`, when no earlier `count` will be compared with a later one, the steps
         that only add to `count` may be left out.
         """
-        only_the_last = not counting and not any(map(_may_have_records, self._unread))
-        found: list[tuple[Chunk, int, str]] = []
-        while self._unread and len(found) < _RECENT:
-            span = self._unread.pop()
-            for start, text in _last_lines(span, _RECENT - len(found)):
-                found.append((span.chunk, start, text))
-                if only_the_last and _numbers(text):
-                    self._unread.clear()
-                    break
+        found: list[tuple[Chunk, int, Step]] = []
+        wanted = ENOUGH if counting else _FOR_A_RHYTHM
+        for each in itertools.chain.from_iterable(map(self._last_first, reversed(self._unread))):
+            found.append(each)
+            wanted = _RECENT if each[2].record else wanted
+            if len(found) >= wanted:
+                break
         self._unread.clear()
-        for _, _, text in reversed(found):
-            self._read(text)
+        for _, _, step in reversed(found):
+            self._add(step)
         if found:
             self.last_line = found[0][0].line_at(found[0][1])
 
@@ -80,40 +75,58 @@ class Steps:
         # Megatron-Bridge prints both styles, and perhaps TFLOP/s in the second alone.
         beside = _steady([each for each in self._records if each.style != "megatron"])
         times = [each.time_ms for each in own or beside]
-        tflops = _tflops(own) or _tflops(beside)
         progress = Progress(
             last_iteration=self.last_number,
             last_checkpoint=last_checkpoint,
-            mean_iteration_time_ms=_mean(times),
-            tflops_per_gpu=_mean(tflops),
+            mean_iteration_time_ms=_mean(times or times_ms(list(self.recent)[-_FOR_A_RHYTHM:])),
+            tflops_per_gpu=_mean(_tflops(own) or _tflops(beside)),
         )
         return None if progress == Progress() else progress
 
-    def _read(self, text: str) -> None:
-        if record := parse_iteration(text):
-            self._records.append(record)
-            number = record.number
-            key: object = text if number is None else number
-        else:
-            numbers = _numbers(text)
-            number = numbers[0] if numbers and not self.iterations else None
-            key = numbers or text
+    def _add(self, step: Step) -> None:
+        key: object = step.text if step.number is None else step.overall
+        if step.record:
+            self._records.append(step.record)
+        elif step.number is not None and step.total in (step.number, None):
+            # One line for each epoch may give the same step every time.
+            key = step.number, *_COUNTERS.findall(step.text.partition(str(step.number))[0])[-1:]
         if key != self._last_key:
             self.count += 1
-            self.iterations += record is not None
+            self.iterations += step.record is not None
+            self.recent.append(step)
         self._last_key = key
-        if number is not None:
-            self.last_number = number
+        if step.number is not None and (step.record or not self.iterations):
+            self.last_number, self.last_overall = step.number, step.overall
+
+    def _last_first(self, span: Span) -> Iterator[tuple[Chunk, int, Step]]:
+        chunk, first, before = span
+        size, in_vain = _FIRST_WINDOW_BYTES, 0
+        while before > first and in_vain < _MOST_IN_VAIN:
+            low = max(chunk.data.rfind(b"\n", first, max(before - size, first)) + 1, first)
+            for end in reversed(self._search.ends(chunk.data[low:before])):
+                if low + end <= before and in_vain < _MOST_IN_VAIN:
+                    before, line_end = chunk.bounds(low + end - 1)
+                    if step := self._search.read(chunk.text(before, line_end)):
+                        yield chunk, before, step
+                    else:
+                        in_vain += 1
+            before, size = min(before, low), 2 * size
 
 
-def _numbers(text: str) -> list[int]:
-    return [int(found[1]) for regex in _NUMBERS if (found := regex.search(text))]
+def times_ms(steps: Sequence[Step]) -> list[float]:
+    """How long a step took: as the lines say, or else by the clock between two of them."""
+    if stated := [step.time_ms for step in steps if step.time_ms is not None]:
+        return stated
+    return [each for pair in itertools.pairwise(steps) if (each := time_between_ms(*pair))]
 
 
-def _may_have_records(span: Span) -> bool:
-    chunk, start, end = span
-    lowered = chunk.data[start:end].lower()
-    return any(words in lowered for words in _TIMED)
+def time_between_ms(earlier: Step, later: Step) -> float | None:
+    """Of one step, if both lines have a stamp and the second has the higher number."""
+    then, now = earlier.stamp, later.stamp
+    if not (then and now) or earlier.number is None or (later.number or 0) <= earlier.number:
+        return None
+    taken_ms = 1000 * (now.seconds - then.seconds) / ((later.number or 0) - earlier.number)
+    return taken_ms if taken_ms > 0 else None
 
 
 def _steady(records: list[Iteration]) -> list[Iteration]:
@@ -128,60 +141,3 @@ def _tflops(records: list[Iteration]) -> list[float]:
 
 def _mean(values: list[float]) -> float | None:
     return round(sum(values) / len(values), 1) if values else None
-
-
-def _last_lines(span: Span, limit: int) -> Iterator[tuple[int, str]]:
-    before = span.end
-    for end in reversed(_search.ends(span, first_only=False)[-20 * _RECENT :]):
-        if end <= before and limit:
-            before, line_end = span.chunk.bounds(end - 1)
-            text = span.chunk.text(before, line_end)
-            if TERMS["progress.always_work"].is_in(text) or not TERMS["progress.not_work"].is_in(
-                text
-            ):
-                limit -= 1
-                yield before, text
-
-
-def _has_step(span: Span) -> bool:
-    chunk, start, end = span
-    glance_end = min(end, start + _GLANCE_BYTES)
-    at_a_glance = any(chunk.data.find(words, start, glance_end) >= 0 for words in _USUAL_STEP)
-    return at_a_glance or bool(_search.ends(span, first_only=True))
-
-
-class _StepSearch:
-    """Python's expressions at first, and Hyperscan once compiling pays. Threads may share it."""
-
-    def __init__(self) -> None:
-        self._bytes_searched = 0
-        self._lock = threading.Lock()
-
-    def ends(self, span: Span, *, first_only: bool) -> list[int]:
-        chunk, start, end = span
-        self._bytes_searched += end - start
-        if self._bytes_searched <= _BYTES_BEFORE_COMPILING:
-            matches = _ANY.finditer(chunk.data, start, end)
-            return [match.end() for match in itertools.islice(matches, 1 if first_only else None)]
-        ends: list[int] = []
-
-        def note(_id: int, _start: int, offset: int, _flags: int, _context: object) -> bool:
-            ends.append(start + offset)
-            return first_only
-
-        with self._lock, contextlib.suppress(hyperscan.ScanTerminated):
-            self._database.scan(chunk.data[start:end], match_event_handler=note)
-        return ends
-
-    @functools.cached_property
-    def _database(self) -> hyperscan.Database:
-        database = hyperscan.Database()
-        database.compile(
-            expressions=[pattern.encode() for pattern in _STEP.alternatives],
-            ids=list(range(len(_STEP.alternatives))),
-            flags=hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_MULTILINE,
-        )
-        return database
-
-
-_search = _StepSearch()

@@ -1,42 +1,23 @@
-"""The rank that failed first and the nodes to avoid, as far as the log names them."""
+"""The nodes to avoid, as far as the log names them."""
 
 import re
 from collections.abc import Sequence
 
 from finishd.model.verdict import Cause
-from finishd.triage.cause.choose import Finding
+from finishd.triage.cause.finding import Finding
 from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.markers import Marker
-from finishd.triage.timeline.builder import Exit
+from finishd.triage.timeline.exits import Exit
+from finishd.triage.verdict.ranks import first_exit, lists, short, under_torchrun
 from finishd_parsers.hostlist import expand_hostlist
 
 _FAULTS_OF_NODES = (Cause.GPU_HARDWARE, Cause.NETWORK, Cause.NODE_FAILURE, Cause.FILESYSTEM)
 _MAX_SUSPECTS = 32
 # When more nodes than this see a network or a filesystem fail, the fault is not theirs.
 _MAX_WITNESSES = 2
-_NUMBER = re.compile(r"\d{1,9}", re.ASCII)
-_DEVICE = re.compile(r"(?:\[default|:\d+:\d+ \[)(\d+)\]")
-_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
 _SRUN = re.compile(r"srun: error: (?:([\w.-]+): tasks? )?", re.ASCII)
 _HOST = re.compile(r"\w[\w.-]{0,252}", re.ASCII)
-
-
-def guilty_rank(root: Hit, finding: Finding, exits: list[Exit]) -> int | None:
-    if root.rank and _NUMBER.fullmatch(root.rank):
-        return int(root.rank)
-    if root.role not in (Role.CAUSE, Role.GENERAL) or root.cause is Cause.HANG:
-        return None  # Those who time out or are told to stop are bystanders.
-    speaker = root.speaker
-    if speaker.rank is not None:
-        return speaker.rank
-    if speaker.task is not None and not _under_torchrun(exits):
-        return speaker.task
-    first = _first_exit(finding, exits, speaker.host)
-    device = _DEVICE.search(root.text)
-    if first and first.local_rank and device and device[1] != first.local_rank:
-        return None
-    return int(first.ranks) if first and first.ranks and _NUMBER.fullmatch(first.ranks) else None
 
 
 def suspect_nodes(finding: Finding, exits: list[Exit], nodes: Sequence[str]) -> tuple[str, ...]:
@@ -62,8 +43,8 @@ def _nodes_of(
 ) -> tuple[str, ...]:
     failed = [each.node for each in exits if each.marker is Marker.TASK_FAILED and each.node]
     by_srun = [*failed, *_named_by_srun([root, *finding.others])]
-    known = {_short(node): node for node in (*by_srun, *nodes)}
-    in_components = bool(nodes) and len(known) > len(set(map(_short, nodes)))
+    known = {short(node): node for node in (*by_srun, *nodes)}
+    in_components = bool(nodes) and len(known) > len(set(map(short, nodes)))
     if in_components:
         # `srun -l` counts tasks across the components, and srun's own lines within each.
         exits = [each for each in exits if each.marker is not Marker.TASK_FAILED]
@@ -78,13 +59,13 @@ def _nodes_of(
         if root.cause is not Cause.GPU_HARDWARE and len(set(names)) > _MAX_WITNESSES:
             return ()
         if not names and root.speaker[:2] == (None, None):
-            first = _first_exit(finding, exits, None)
+            first = first_exit(finding, exits, None)
             names = [first.node] if first and first.node else []
         if not names and in_components and root.cause is Cause.GPU_HARDWARE:
             names = failed[:1]
     names = [name.rstrip(".") for name in names if _HOST.fullmatch(name) and name != "localhost"]
     if nodes:
-        names = [known[_short(name)] for name in names if _short(name) in known]
+        names = [known[short(name)] for name in names if short(name) in known]
     return tuple(dict.fromkeys(names))[:_MAX_SUSPECTS]
 
 
@@ -97,13 +78,13 @@ def _host_of(hit: Hit, finding: Finding, exits: list[Exit]) -> str | None:
     speaker = hit.speaker
     if speaker.host:
         return speaker.host
-    torchrun = _under_torchrun(exits)
+    torchrun = under_torchrun(exits)
     for each in exits:
         if each.marker is Marker.TASK_FAILED:
             number = speaker.rank if speaker.task is None and not torchrun else speaker.task
         else:
             number = speaker.rank
-        if number is not None and each.node and _lists(each.ranks, number):
+        if number is not None and each.node and lists(each.ranks, number):
             return each.node
     if speaker.task is not None:
         others = (other.speaker for other in finding.others)
@@ -111,33 +92,8 @@ def _host_of(hit: Hit, finding: Finding, exits: list[Exit]) -> str | None:
     return None
 
 
-def _first_exit(finding: Finding, exits: list[Exit], host: str | None) -> Exit | None:
-    """The one process that launchers blame, if they agree on a node and it did not just wait."""
-    blamed = [each for each in exits if each.node and each.marker is not Marker.LOST_NODE]
-    if _under_torchrun(exits):
-        blamed = [each for each in blamed if each.marker is Marker.TORCHRUN_ROOT]
-    if finding.root and finding.root.cause is not Cause.NETWORK:
-        waited = {str(hit.speaker.rank) for hit in finding.others if hit.cause is Cause.HANG}
-        blamed = [each for each in blamed if each.ranks not in waited]
-    if host:
-        blamed = [each for each in blamed if _short(each.node or "") == _short(host)]
-    return blamed[0] if len({_short(each.node or "") for each in blamed}) == 1 else None
-
-
-def _under_torchrun(exits: list[Exit]) -> bool:
-    return any(each.marker in (Marker.TORCHRUN_FAILED, Marker.TORCHRUN_ROOT) for each in exits)
-
-
-def _lists(ranks: str | None, number: int) -> bool:
-    return any(int(low) <= number <= int(high or low) for low, high in _RANGE.findall(ranks or ""))
-
-
 def _expand(hostlist: str | None) -> tuple[str, ...]:
     try:
         return expand_hostlist(hostlist or "")[:_MAX_SUSPECTS]
     except ValueError:
         return ()
-
-
-def _short(host: str) -> str:
-    return host.partition(".")[0].lower()

@@ -16,8 +16,10 @@ from finishd.config.settings import Config
 from finishd.errors import ConfigError, SchedulerUnavailableError
 from finishd.model.live import LiveJob, Phase
 from finishd.model.message import finished_message, verdict_message
+from finishd.model.restarts import PastAttempt
 from finishd.policy.screen import refuse_nonsense
 from finishd.schedulers import make_control
+from finishd.schedulers.jobs import globs_in
 from finishd.schedulers.slurm.control import SlurmControl
 from finishd.stages import subscriptions
 from finishd.stages.triage import locate
@@ -422,3 +424,32 @@ def test_the_stage_lets_a_fresh_failure_pass_an_array_and_loses_none(folder, tmp
         assert len(messages.about_job(store, "5_1999")) == 1
         run(store, TriageStage.idle)
         assert len(list(messages.newest_first(store, "verdict"))) == len(endings)
+
+
+def test_a_job_names_more_logs_and_its_checkpoint_files(jobs, scheduler):
+    ended = jobs.make(71, "starting")
+    for name, line in {"71-rank3.log": ECC, "70-rank3.log": BUG, "last.pt": ""}.items():
+        (jobs.folder / name).write_text(line + "\n")
+        (jobs.folder / name).chmod(0o644)
+    words = "finishd:restart finishd:log=%j-*.log,finishd:checkpoint=*.pt"
+    named = {f"{word}_globs": globs_in(words, word) for word in ("log", "checkpoint")}
+    scheduler.answers[:] = [live(ended, jobs.path(71), **named)]
+    verdict = jobs.judge(ended)
+    assert (verdict.cause, verdict.resumable) == ("gpu_hardware", True)
+    assert verdict.evidence[0].file == str(jobs.folder / "71-rank3.log")
+    assert PastAttempt.of(verdict).checkpoint == int((jobs.folder / "last.pt").stat().st_mtime)
+
+    os.utime(jobs.folder / "last.pt", (1, 1))
+    verdict = jobs.judge(ended)
+    assert (verdict.resumable, PastAttempt.of(verdict).checkpoint) == (True, None)
+
+
+def test_a_glob_reaches_no_file_that_its_owner_may_not_read(jobs, scheduler):
+    ended = jobs.make(72, "starting", user="nobody")
+    (secret := jobs.folder / "72-secret.log").write_text(ECC + "\n")
+    secret.chmod(0o600)
+    [job] = live(ended, jobs.path(72), log_globs=("72-*",), checkpoint_globs=("72-*",)).values()
+    scheduler.answers[:] = [{"72": msgspec.structs.replace(job, user="nobody")}]
+    verdict = jobs.judge(ended)
+    assert (verdict.cause, verdict.resumable) == ("unknown", None)
+    assert "secret" not in msgspec.json.encode(verdict).decode()
