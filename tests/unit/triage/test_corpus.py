@@ -2,30 +2,46 @@
 
 import json
 
-from benchmarks.score_verdicts import read_labels, report, score
+import pytest
+
+from benchmarks.score_verdicts import misses, read_labels, score, totals
 from tests.support import labs
-from tests.support.joblogs import BUG, ECC, analysis_of, iterations, saved, text
+from tests.support.joblogs import BUG, ECC, OOM, analysis_of, iterations, saved, text
 
 
-def test_rules_alone_settle_the_public_failures():
-    result = score(labs.corpus("failures"))
-    assert result.wrong_restarts == []
-    assert result.right_actions >= 0.97 * len(result.judged)
-    assert result.right_causes >= 0.93 * len(result.judged)
+@pytest.mark.parametrize("name", ["failures", "runs"])
+def test_rules_alone_settle_the_labelled_logs(name):
+    judged = score(labs.corpus(name))
+    assert [each.label.file for each in judged if each.wrong_restart or each.wrong_rank] == []
+    assert sum(each.right_action for each in judged) >= 0.98 * len(judged)
+    assert sum(each.fair_cause for each in judged) >= 0.95 * len(judged)
 
 
 def test_the_score_counts_an_unknown_as_a_miss_and_names_each_miss(tmp_path):
+    (logs := tmp_path / "logs").mkdir()
     labels = []
-    for name, line in {"right": BUG, "restarted": ECC, "silent": "hello"}.items():
-        (tmp_path / name).write_bytes(text(line))
-        labels.append(json.dumps({"file": name, "action": "stop", "category": "user_code"}))
+    for name, (line, more) in {
+        "right": (BUG, {}),
+        "fair": (OOM, {"also_ok": ["gpu_oom"]}),
+        "restarted": (f"[rank3]: {ECC}", {"rank": None}),
+        "silent": ("hello", {"rank": 2}),
+        "left_out": ("hello", {"decidable": False}),
+    }.items():
+        (logs / name).write_bytes(text(line))
+        labels.append(json.dumps({"file": name, "action": "stop", "category": "user_code"} | more))
     (tmp_path / "labels.jsonl").write_bytes(text(labels))
-    assert list(report(score(tmp_path))) == [
+    judged = score(tmp_path / "labels.jsonl", logs)
+    assert [*misses(judged), *totals(judged)] == [
         "restarted: restart gpu_hardware by cuda.ecc_uncorrectable, labelled stop user_code",
+        "restarted: rank 3, labelled None",
         "silent: unknown unknown by no rule, labelled stop user_code",
-        "Right actions   1 of 3 (33%)",
-        "Right causes    1 of 3 (33%)",
-        "Wrong restarts  1 of 3 (33%)",
+        "silent: rank None, labelled 2",
+        "Right actions   2 of 4 (50.0%)",
+        "Exact causes    1 of 4 (25.0%)",
+        "Fair causes     2 of 4 (50.0%)",
+        "Wrong restarts  1 of 4 (25.0%)",
+        "Ranks found     0 of 1 (0.0%)",
+        "Innocent ranks  1 of 2 (50.0%)",
     ]
 
 

@@ -21,7 +21,7 @@ LONG_S = 3600
 """Longer than the ranks that survive a crash wait for the dead one."""
 
 _GAP_BYTES = 96 * 1024
-_KEPT_BYTES = 2 * 1024**2
+_KEPT_BYTES = 1024**2
 _MOST_ROWS = 3000
 _ROW_CHARS = 200
 _BOX_ROWS = 40

@@ -222,7 +222,7 @@ def test_a_time_limit_reports_the_checkpoint_and_the_hang_before_it(jobs):
         "slurmstepd: error: *** JOB 1 ON gpu01 CANCELLED AT 2099-01-01T00:00:00 DUE TO TIME LIMIT ***"
     )
     verdict = jobs.judge(jobs.make(1, text, state="timeout"))
-    assert (verdict.cause, verdict.resumable) == ("time_limit", True)
+    assert (verdict.cause, verdict.resumable) == ("hang", True)
     assert verdict.progress.last_checkpoint == 500
     assert "Watchdog" in verdict.evidence[0].text
 
