@@ -131,13 +131,18 @@ def test_a_failed_job_is_not_completed_because_its_log_says_done():
     assert verdict.summary == "The job exited with code 3, although its log says that it finished."
 
 
-def test_a_time_limit_keeps_the_progress_and_the_hang_that_its_log_shows():
+def test_a_time_limit_that_only_ended_a_hang_is_a_hang():
+    verdict = verdict_of(ending(state="timeout"), log_says("hang"))
+    assert (verdict.action, verdict.cause, verdict.evidence) == ("restart", "hang", LINES)
+
+
+def test_a_time_limit_keeps_the_progress_and_the_failure_that_its_log_shows():
     progress = Progress(last_checkpoint=500)
-    reading = log_says("hang", progress=progress, resumable=True, suspect_nodes=("gpu02",))
+    reading = log_says("network", progress=progress, resumable=True, suspect_nodes=("gpu02",))
     verdict = verdict_of(ending(state="timeout"), reading)
     assert (verdict.progress, verdict.resumable, verdict.evidence) == (progress, True, LINES)
-    assert "hang" in verdict.summary
-    assert "resume" in verdict.advice
+    assert "network" in verdict.summary
+    assert verdict.advice == reading.verdict.advice
     assert verdict.suspect_nodes == ()
 
 

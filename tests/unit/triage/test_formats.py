@@ -90,6 +90,7 @@ def test_an_error_on_the_edge_of_a_block_is_found(filler, shift):
 )
 def test_memory_does_not_grow_with_the_log(unit):
     log = unit.encode() * (16 * BLOCK_BYTES // len(unit)) + text("", ECC)
+    analysis_of(log[-3 * BLOCK_BYTES :])  # What is compiled once does not count.
     tracemalloc.start()
     try:
         assert analysis_of(log).verdict.cause == "gpu_hardware"
