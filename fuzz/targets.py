@@ -12,7 +12,10 @@ from finishd.errors import InputError
 from finishd.model import message
 from finishd.nvrx import results_of
 from finishd.schedulers import detect_scheduler
+from finishd.triage.collectives.analysis import analyze
+from finishd.triage.collectives.trace import trace_of
 from finishd.triage.logs import Limits
+from finishd_parsers.flight.dump import DumpError, parse_dump
 from finishd_parsers.hostlist import compress_hostlist, expand_hostlist
 from finishd_parsers.joblog.cycles import parse_cycle_marker
 from finishd_parsers.joblog.iterations import (
@@ -27,7 +30,7 @@ from finishd_parsers.slurm.squeue import parse_squeue
 from finishd_parsers.syslog import GpuReport, parse_syslog
 from finishd_parsers.times import parse_time, to_utc
 from finishd_parsers.units import gpu_count, parse_duration_s, parse_size_bytes, parse_tres
-from tests.support import joblogs
+from tests.support import dumps, joblogs
 from tests.support.exports import EXAMPLE
 from tests.unit.parsers.test_syslog import LINES, WRITTEN_AT
 from tests.unit.schedulers.reading import read
@@ -123,7 +126,21 @@ def check_syslog(data: bytes) -> None:
     assert not reports(b"Mar  1 02:00:00 gpu01 eve: " + data.replace(b"\n", b"#012"))
 
 
+def check_dump(data: bytes) -> None:
+    """Refuses the bytes, or gives a finding beside the dumps of sound ranks."""
+    with contextlib.suppress(DumpError):
+        odd = trace_of(parse_dump(data))
+        for traces in ({0: odd}, {0: _SOUND, 1: odd, 3: _SOUND}, {0: odd, 1: odd, 2: _SOUND}):
+            found = analyze(traces, hung=True)
+            assert bool(found.ranks) == (found.finding in ("missing", "mismatch"))
+            assert len(found.summary) < 5000
+
+
+_CALLS = [*dumps.steps(2), dumps.transfer("recv 0<-1"), dumps.call(3, state="started")]
+_SOUND = trace_of(parse_dump(dumps.pickled(_CALLS)))
+
 TARGETS = {
+    "dump": Target(check_dump, [dumps.pickled(_CALLS), dumps.as_json(_CALLS)]),
     "syslog": Target(check_syslog, [line.encode() + b"\n" for line in LINES]),
     "joblog": Target(check_job_log, [joblogs.text(PIECES[n::3]) for n in range(3)]),
     "lsf": reader_target("lsf"),

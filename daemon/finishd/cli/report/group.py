@@ -18,6 +18,7 @@ from finishd.cli.main import LazyGroup
         "megatron": "finishd.cli.report.megatron:megatron",
         "condor": "finishd.cli.report.condor:condor",
         "failures": "finishd.cli.report.failures:failures",
+        "collectives": "finishd.cli.report.collectives:collectives",
     },
 )
 @click.version_option(package_name="finishd", message="finishd %(version)s")
