@@ -24,10 +24,10 @@ from finishd_parsers.joblog.iterations import (
     parse_saved_checkpoint,
 )
 from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_time
-from finishd_parsers.records import decode
 from finishd_parsers.slurm import sacct
 from finishd_parsers.slurm.squeue import parse_squeue
 from finishd_parsers.syslog import GpuReport, parse_syslog
+from finishd_parsers.text import decode
 from finishd_parsers.times import parse_time, to_utc
 from finishd_parsers.units import gpu_count, parse_duration_s, parse_size_bytes, parse_tres
 from tests.support import dumps, joblogs
