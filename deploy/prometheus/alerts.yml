@@ -120,19 +120,19 @@ groups:
           description: "finishd incidents has the cause and examples. Jobs that have opted in wait for its end."
 
       - alert: FinishdBadNode
-        expr: finishd_bad_node == 1
+        expr: finishd_bad_node{status="suspect"} == 1
         for: 20m
         labels: {severity: warning}
         annotations:
           summary: "Failures follow the node {{ $labels.node }}"
-          description: "finishd nodes has the evidence, and says whether it is drained."
+          description: "finishd nodes has the evidence, and says why it is not drained."
 
       - alert: FinishdNodeDrained
-        expr: increase(finishd_node_events_total{event="drained"}[30m]) > 0
+        expr: finishd_bad_node{status="drained"} == 1
         labels: {severity: warning}
         annotations:
-          summary: "finishd has drained a node"
-          description: "finishd nodes names it. It stays out until a person or the health check returns it."
+          summary: "finishd has drained the node {{ $labels.node }}"
+          description: "finishd nodes has the evidence. It stays out until a person or the health check returns it."
 
       - alert: FinishdJobsWaitLong
         expr: finishd_jobs_waiting{waits_for!="paused"} > 0

@@ -272,30 +272,31 @@ tests:
               description: "finishd incidents has the cause and examples. Jobs that have opted in wait for its end."
 
   - input_series:
-      - {series: 'finishd_bad_node{instance="bad", node="gpu07"}', values: 1x40}
-      - {series: 'finishd_bad_node{instance="good", node="gpu08"}', values: 1x15 stale}
+      - {series: 'finishd_bad_node{instance="bad", node="gpu07", status="suspect"}', values: 1x40}
+      - {series: 'finishd_bad_node{instance="good", node="gpu08", status="suspect"}', values: 1x15 stale}
+      - {series: 'finishd_bad_node{instance="good", node="gpu09", status="out"}', values: 1x40}
     interval: 1m
     alert_rule_test:
       - alertname: FinishdBadNode
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {instance: bad, node: gpu07, severity: warning}
+          - exp_labels: {instance: bad, node: gpu07, status: suspect, severity: warning}
             exp_annotations:
               summary: "Failures follow the node gpu07"
-              description: "finishd nodes has the evidence, and says whether it is drained."
+              description: "finishd nodes has the evidence, and says why it is not drained."
 
   - input_series:
-      - {series: 'finishd_node_events_total{instance="bad", event="drained"}', values: 0x20 1x20}
-      - {series: 'finishd_node_events_total{instance="good", event="suspected"}', values: 0x20 1x20}
+      - {series: 'finishd_bad_node{instance="bad", node="gpu07", status="drained"}', values: 1x40}
+      - {series: 'finishd_bad_node{instance="good", node="gpu08", status="out"}', values: 1x40}
     interval: 1m
     alert_rule_test:
       - alertname: FinishdNodeDrained
         eval_time: 30m
         exp_alerts:
-          - exp_labels: {instance: bad, event: drained, severity: warning}
+          - exp_labels: {instance: bad, node: gpu07, status: drained, severity: warning}
             exp_annotations:
-              summary: "finishd has drained a node"
-              description: "finishd nodes names it. It stays out until a person or the health check returns it."
+              summary: "finishd has drained the node gpu07"
+              description: "finishd nodes has the evidence. It stays out until a person or the health check returns it."
 
   - input_series:
       - {series: 'finishd_jobs_waiting{instance="bad", waits_for="outage"}', values: 60x140}

@@ -24,14 +24,16 @@ def test_a_kernel_log_names_the_node_and_the_commands_show_the_evidence(tmp_path
         '[nodes]\nsyslog = "kern.log"\ntrust_syslog = true\ndrain = "enforce"\ndrain_command = "true"\n'
     )
 
-    def said(*args):
-        return finishd(*args, "--config", "finishd.toml", cwd=tmp_path).stdout
+    def said(*args, **options):
+        return finishd(*args, "--config", "finishd.toml", cwd=tmp_path, **options).stdout
 
     said("run", "--once")
     (node,) = json_lines(said("nodes", "--json"))
     assert (node["node"], node["status"], node["grounds"]) == ("gpu01", "drained", "kernel")
     assert (node["incident"]["failures"], node["kernel_faults"][0]["xid"]) == (1, 79)
     assert "The kernel log of gpu01 has Xid 79" in said("nodes")
+    (status,) = json_lines(said("status", "--json", status=1))
+    assert status["warnings"] == ["drained by finishd: gpu01; see `finishd nodes`"]
     history = said("nodes", "gpu01")
     assert "Drained as 'finishd: gpu_hardware seen by the kernel" in history
     assert "NVRM: Xid" in history

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from finishd.model.ending import Scheduler
 from finishd.model.incident import Incident
+from finishd.model.node import NodeStatus
 from finishd.model.restarts import OpenBreaker, Pause
-from finishd.store import brakes, census, incidents, positions, set_aside, waits
+from finishd.store import brakes, census, incidents, nodes, positions, set_aside, waits
 from finishd.store.database import Queue, Store
 
 
@@ -23,11 +25,19 @@ class WaitingJobs(msgspec.Struct, frozen=True, kw_only=True):
     jobs: int
 
 
+class BadNode(msgspec.Struct, frozen=True, kw_only=True):
+    scheduler: Scheduler
+    cluster: str
+    node: str
+    status: NodeStatus
+
+
 class Holdings(msgspec.Struct, frozen=True, kw_only=True):
     backlog: dict[Queue, Backlog]
     pause: Pause | None
     open_breakers: list[OpenBreaker]
     open_incidents: list[Incident]
+    bad_nodes: list[BadNode]
     waiting: list[WaitingJobs]
     set_aside: dict[set_aside.Kind, int]
     sacct_behind_s: int | None
@@ -47,6 +57,7 @@ def survey(store: Store) -> Holdings:
         pause=brakes.paused(store),
         open_breakers=brakes.open_breakers(store, now),
         open_incidents=incidents.still_open(store),
+        bad_nodes=_bad_nodes(store, now),
         waiting=[
             WaitingJobs(waits_for=code, incident_id=incident_id, jobs=jobs)
             for (code, incident_id), jobs in waits.counts(store).most_common()
@@ -56,6 +67,15 @@ def survey(store: Store) -> Holdings:
         size_bytes=census.size_bytes(store),
         free_bytes=shutil.disk_usage(store.path).free,
     )
+
+
+def _bad_nodes(store: Store, now: datetime) -> list[BadNode]:
+    last = {(*each.where, each.suspicion.node): each.status(now) for each in nodes.current(store)}
+    return [
+        BadNode(scheduler=scheduler, cluster=cluster, node=node, status=status)
+        for (scheduler, cluster, node), status in last.items()
+        if status is not NodeStatus.CLEARED
+    ]
 
 
 def _sacct_behind_s(store: Store, now: datetime) -> int | None:

@@ -177,13 +177,9 @@ def _of_incidents(holdings: Holdings) -> Iterator[Metric]:
     kinds = Counter(each.kind for each in holdings.open_incidents)
     opened = [([kind], kinds[kind]) for kind in IncidentKind]
     yield _gauge("incidents_open", "Outages and bad nodes that are not over.", opened, "kind")
-    bad = {
-        (each.scheduler.value, each.cluster, each.nodes[0]): 1
-        for each in holdings.open_incidents
-        if each.kind is IncidentKind.NODE
-    }
-    labels = "scheduler", "cluster", "node"
-    yield _gauge("bad_node", "1 for each node with an open incident.", bad.items(), *labels)
+    bad = [([it.scheduler.value, it.cluster, it.node, it.status], 1) for it in holdings.bad_nodes]
+    labels = "scheduler", "cluster", "node", "status"
+    yield _gauge("bad_node", "1 for each suspect node, in service or not.", bad, *labels)
     waiting = Counter(dict.fromkeys(_WAITS_FOR, 0))
     for each in holdings.waiting:
         waiting[each.waits_for] += each.jobs

@@ -23,10 +23,11 @@ from finishd.follow.sweep import Sweep
 from finishd.model.ending import Scheduler
 from finishd.model.health import BrokerHealth, SourceHealth
 from finishd.model.incident import Incident, IncidentKind
+from finishd.model.node import NodeStatus
 from finishd.model.restarts import OpenBreaker, Pause
 from finishd.schedulers import SCHEDULERS
 from finishd.service.monitoring import pulse
-from finishd.service.monitoring.holdings import Backlog, Holdings, WaitingJobs, survey
+from finishd.service.monitoring.holdings import Backlog, BadNode, Holdings, WaitingJobs, survey
 from finishd.service.monitoring.pulse import Pulse, StagePulse
 from finishd.store import census, positions, set_aside
 from finishd.store.database import Queue, Store, damage_error, is_damage
@@ -58,6 +59,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     pause: Pause | None
     open_breakers: list[OpenBreaker]
     open_incidents: list[Incident]
+    bad_nodes: list[BadNode]
     waiting: list[WaitingJobs]
     set_aside: dict[set_aside.Kind, int]
     store_bytes: int
@@ -116,6 +118,7 @@ def take_status(store: Store, config: Config) -> Status:
         pause=holdings.pause,
         open_breakers=holdings.open_breakers,
         open_incidents=holdings.open_incidents,
+        bad_nodes=holdings.bad_nodes,
         waiting=holdings.waiting,
         set_aside=holdings.set_aside,
         store_bytes=holdings.size_bytes,
@@ -153,9 +156,10 @@ def _store_problems(holdings: Holdings, live: Pulse | None) -> Iterator[str]:
 
 def _bad_nodes(holdings: Holdings) -> Iterator[str]:
     """No problem: a large cluster always has one."""
-    bad = {each.nodes[0] for each in holdings.open_incidents if each.kind is IncidentKind.NODE}
-    if bad:
-        yield f"suspected of a fault: {compress_hostlist(sorted(bad))}; see `finishd incidents`"
+    titles = {NodeStatus.SUSPECT: "suspected of a fault", NodeStatus.DRAINED: "drained by finishd"}
+    for status, title in titles.items():
+        if bad := {each.node for each in holdings.bad_nodes if each.status is status}:
+            yield f"{title}: {compress_hostlist(sorted(bad))}; see `finishd nodes`"
 
 
 def _of_running(store: Store, live: Pulse, holdings: Holdings) -> list[SourceHealth]:
