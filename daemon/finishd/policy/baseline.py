@@ -34,6 +34,7 @@ _PLACES = {kind: place for place, kind in enumerate(KINDS, 1)}
 
 Burst = tuple[int, str | None, str, float]
 """The size class, queue, user and hour of an attempt."""
+Job = tuple[str, str]
 _Cell = tuple[Burst, list[float]]
 """Trials, and then the failures of each kind."""
 _Tally = dict[Hashable, list[float]]
@@ -42,6 +43,10 @@ _NOTHING = [0.0] * (len(KINDS) + 1)
 
 def burst_of(attempt: Ended) -> Burst:
     return len(attempt.nodes).bit_length(), attempt.queue, attempt.user, attempt.ended_at // 3600
+
+
+def job_of(attempt: Ended) -> Job:
+    return attempt.user, attempt.job_id
 
 
 def blamed(attempt: Ended) -> Sequence[str]:
@@ -65,6 +70,7 @@ class Baseline:
         cells: dict[tuple[tuple[str, ...], Burst], list[float]] = defaultdict(_NOTHING.copy)
         self._accused: dict[str, set[str]] = defaultdict(set)
         self._spared: dict[str, set[str]] = defaultdict(set)
+        self._failures: dict[Job, list[Ended]] = defaultdict(list)
         mishaps, ends = set(), []
         for each in attempts:
             if each.victim_of or not each.nodes:
@@ -73,6 +79,7 @@ class Baseline:
             sums = cells[each.nodes, burst := burst_of(each)]
             sums[0] += 1
             if share := len(blamed(each)) / len(each.nodes):
+                self._failures[job_of(each)].append(each)
                 for kind, causes in KINDS.items():
                     sums[_PLACES[kind]] += share * (each.cause in causes)
             if node := named_node(each):
@@ -125,6 +132,11 @@ class Baseline:
         """Not one whose jobs blame the GPUs wherever they go, as a broken container does."""
         accused, spared = self._accused.get(user, ()), self._spared.get(user, ())
         return len(accused) - (node in accused) <= len(spared) - (node in spared) + 1
+
+    def follows_the_job(self, failure: Ended, node: str) -> bool:
+        """Whether the job has also failed this way where the node was not to blame."""
+        others = self._failures.get(job_of(failure), ())
+        return any(each.cause is failure.cause and node not in blamed(each) for each in others)
 
     def _totals_without(self, node: str) -> list[float]:
         if node not in self._totals:

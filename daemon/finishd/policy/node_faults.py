@@ -1,5 +1,6 @@
 """When a node's incident begins, which failures are its own, and when it is over."""
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 from operator import attrgetter
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from finishd.model.incident import Ended, Incident
 from finishd.model.node import Grounds
 from finishd.model.verdict import Cause
-from finishd.policy.baseline import KINDS, named_node
+from finishd.policy.baseline import KINDS, blamed, named_node
 from finishd.policy.recent import Recent
 from finishd.policy.suspects import LONGEST_SPAN, Finding, Record, may_blame
 
@@ -42,15 +43,21 @@ def record_of(recent: Recent, node: str) -> Record:
 
 
 def is_ambiguous(finding: Finding, recent: Recent) -> bool:
-    """Whether another node shared all the failures, and has done no better meanwhile."""
-    shared = set(finding.failed[0].nodes) - {finding.node}
-    for failure in finding.failed:
-        shared.intersection_update(failure.nodes, failure.suspect_nodes or failure.nodes)
-    since, here = finding.failed[0].ended_at, {each.attempt_id for each in finding.ran}
-    return any(
-        all(each.cause or each.ended_at < since or each.attempt_id in here for each in recent.on(n))
-        for n in shared
-    )
+    """Whether another node shared the failures, and has done no better meanwhile."""
+    failed = finding.failed
+    shared = Counter(node for each in failed for node in blamed(each) if node != finding.node)
+    # One failure more may be a job's own, which is no reason to choose unless it names the node.
+    least = len(failed) - all(len(blamed(each)) > 1 for each in failed)
+    # A job on one node does not try its network.
+    narrowest = 1 if any(each.cause is Cause.GPU_HARDWARE for each in failed) else 2
+    since, here = failed[0].ended_at, {each.attempt_id for each in finding.ran}
+
+    def clears(attempt: Ended) -> bool:
+        apart = attempt.attempt_id not in here and attempt.ended_at >= since
+        return apart and attempt.cause is None and len(attempt.nodes) >= narrowest
+
+    rivals = (node for node, count in shared.items() if count >= least)
+    return any(not any(map(clears, recent.on(node))) for node in rivals)
 
 
 def charge_of(finding: Finding) -> Charge:

@@ -17,6 +17,7 @@ from finishd.policy.baseline import (
     Burst,
     burst_of,
     chance,
+    job_of,
     named_node,
 )
 
@@ -31,6 +32,8 @@ _LEAST_FAILURES = 3
 _LEAST_RATIO = 1.5
 # A node that has just been returned is some 60 times as likely to fail as another.
 _PROBATION_ODDS = 30
+# A bad node tends to fail its jobs in one way. Unlike errors of their own mostly meet by chance.
+_UNLIKE_ODDS, _ALIKE_SHARE = 30, 0.75
 # A span is tested once it is this much likelier, as a logarithm, on a bad node than on a good one.
 _LEAST_SCORE = 3
 # Of the attempts that would complete elsewhere, the share that a bad node is taken to fail.
@@ -65,6 +68,16 @@ class Record:
         }
         """The failures that count against the node, by their place in `ran`."""
 
+    def of_witnesses(self, baseline: Baseline) -> "Record":
+        """A broken job fails on every run. So each job is heard once, if it fails only here."""
+        last = {job_of(each): place for place, each in self.against.items()}
+        unheard = {
+            place
+            for place, each in self.against.items()
+            if place != last[job_of(each)] or baseline.follows_the_job(each, self.node)
+        }
+        return Record(self.node, (each for at, each in enumerate(self.ran) if at not in unheard))
+
     def worth_testing(self, *, on_probation: bool = False) -> bool:
         failures = self.against.values()
         several = len({each.user for each in failures}) > 1
@@ -79,7 +92,7 @@ def may_blame(attempt: Ended, node: str) -> bool:
 
 def ever_bad(record: Record, baseline: Baseline, level: float) -> Finding | None:
     """Over all its attempts, unless a short span of them stands out more."""
-    if not record.worth_testing():
+    if not (record := record.of_witnesses(baseline)).worth_testing():
         return None
     test = _Test(record, baseline, level, _LEAST_FAILURES)
     whole, span = _surest(map(test.whole, KINDS)), _surest(test.spans(0))
@@ -90,11 +103,18 @@ def ever_bad(record: Record, baseline: Baseline, level: float) -> Finding | None
 
 def bad_now(record: Record, baseline: Baseline, *, on_probation: bool = False) -> Finding | None:
     """In a span that reaches its last failure."""
+    record = record.of_witnesses(baseline)
     if not record.worth_testing(on_probation=on_probation):
         return None
     level = LIVE_FALSE_ALARM * (_PROBATION_ODDS if on_probation else 1)
     test = _Test(record, baseline, level, _LEAST_FAILURES - on_probation)
-    return _surest(test.spans(max(record.against)))
+    found = filter(None, test.spans(max(record.against)))
+    return _surest(it for it in found if not _is_medley(it) or it.p_value <= level / _UNLIKE_ODDS)
+
+
+def _is_medley(finding: Finding) -> bool:
+    ways = Counter((each.cause, each.sign) for each in finding.failed)
+    return finding.kind == "any" and max(ways.values()) < _ALIKE_SHARE * len(finding.failed)
 
 
 def _surest(findings: Iterable[Finding | None]) -> Finding | None:

@@ -31,7 +31,8 @@ class Cluster:
             "started_at": self.now - timedelta(seconds=ran_s),
             **fields,
         }
-        ended = ending(str(next(self._ids)), self.now, user=user, nodes=tuple(on.split()), **fields)
+        job_id = fields.pop("job_id", None) or str(next(self._ids))
+        ended = ending(job_id, self.now, user=user, nodes=tuple(on.split()), **fields)
         if cause is None:
             self.tracker.remember([ended])
             return ended.job_id

@@ -72,7 +72,47 @@ def test_nodes_that_only_failed_together_wait_until_one_shows_itself(cluster):
         cluster.end("a b", user, Cause.UNKNOWN)
     assert cluster.suspects() == []
     cluster.end("b c", "ann", Cause.UNKNOWN)
+    assert cluster.suspects() == []
+    cluster.end("b", "bob", Cause.UNKNOWN)
     assert cluster.suspects() == ["b"]
+
+
+def test_a_job_on_one_node_does_not_clear_its_network(cluster):
+    cluster.work("n1 n2 n3 n4", rounds=5)
+    for user in USERS:
+        cluster.end("a b", user, Cause.NETWORK)
+        cluster.end("b", user)
+    assert cluster.suspects() == []
+    cluster.end("a n1", "ann")
+    cluster.end("a b", "bob", Cause.NETWORK)
+    cluster.end("b n2", "cy", Cause.NETWORK, suspects=["b"])
+    assert cluster.suspects() == ["b"]
+
+
+def test_the_reruns_of_a_job_are_one_witness(cluster):
+    for number, user in enumerate(["ann", "bob", "bob", "bob"]):
+        cluster.end("n1", user, GPU, job_id=user, attempt_id=f"run{number}")
+    assert cluster.suspects() == []
+    cluster.end("n1", "cy", GPU)
+    assert cluster.suspects() == ["n1"]
+
+
+def test_a_job_that_fails_the_same_way_elsewhere_is_no_witness(cluster):
+    cluster.end("n2", "ann", GPU, job_id="broken", attempt_id="first")
+    cluster.end("n1", "ann", GPU, job_id="broken", attempt_id="second")
+    cluster.end("n1", "bob", GPU)
+    cluster.end("n1", "cy", GPU)
+    assert cluster.suspects() == []
+
+
+@pytest.mark.parametrize(("alike", "suspects"), [(True, ["bad"]), (False, [])])
+def test_errors_of_the_jobs_own_take_more_evidence_if_they_differ(cluster, alike, suspects):
+    for number in range(400):
+        cluster.end(f"n{number}", USERS[number % 5], Cause.DATA if number % 7 == 0 else None)
+    causes = [Cause.USER_CODE, Cause.GPU_OOM, Cause.CONFIGURATION, Cause.NUMERICAL, Cause.UNKNOWN]
+    for user, cause in zip(USERS, causes, strict=True):
+        cluster.end("bad", user, Cause.USER_CODE if alike else cause)
+    assert cluster.suspects() == suspects
 
 
 @pytest.mark.parametrize(("size", "gap_s"), [(3, 20), (50, 3), (400, 10)])
