@@ -21,6 +21,8 @@ class Fact(NamedTuple):
     """The scheduler's own words, where the rules may make more of them."""
     suspect_nodes: tuple[str, ...] = ()
     """The nodes that the scheduler itself blames."""
+    had_gpus: bool = False
+    """The scheduler says that the job was granted GPUs, which its record may not count."""
 
 
 READ_THE_LOG = "Read the end of the job's output."

@@ -60,16 +60,16 @@ def needs_model(ending: Ending, fact: Fact, reading: Reading) -> bool:
 
 
 def combine(ending: Ending, fact: Fact, reading: Reading) -> Verdict:
-    reading = _given_the_allocation(ending, reading)
+    reading = _given_the_allocation(ending, fact, reading)
     verdict = _deciding(ending, fact, reading) or _of_fact(ending, fact, reading)
     if ending.state is State.CANCELLED and verdict.action is Action.RESTART:
         verdict = _of_fact(ending, STATES[State.CANCELLED], reading)
     return replace(verdict, suspect_nodes=_suspects(ending, fact, verdict))
 
 
-def _given_the_allocation(ending: Ending, reading: Reading) -> Reading:
+def _given_the_allocation(ending: Ending, fact: Fact, reading: Reading) -> Reading:
     """A job that was granted GPUs and found none has met a broken node."""
-    if reading.verdict is None or reading.without_gpu is None or not ending.gpus:
+    if reading.verdict is None or reading.without_gpu is None or not (ending.gpus or fact.had_gpus):
         return reading
     verdict = replace(
         reading.verdict,

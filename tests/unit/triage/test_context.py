@@ -3,6 +3,7 @@
 import pytest
 
 from finishd.model.ending import Scheduler
+from finishd.model.live import LiveJob, Phase
 from finishd.schedulers import fact_of
 from finishd.triage.combine import Reading, combine
 from tests.support.joblogs import analysis_of, text, traceback
@@ -13,11 +14,11 @@ NO_DRIVER = "NVIDIA-SMI has failed because it couldn't communicate with the NVID
 CPU_BUILD = "AssertionError: Torch not compiled with CUDA enabled"
 
 
-def with_record(*log, gpus, nodes=("gpu01",)):
+def with_record(*log, gpus, nodes=("gpu01",), live=None):
     record = ending(scheduler=Scheduler.SLURM, nodes=nodes, gpus=gpus)
     cycle = analysis_of(text(*log), nodes=nodes, failed=True).cycles[-1]
     reading = Reading(verdict=cycle.verdict, without_gpu=cycle.without_gpu)
-    return combine(record, fact_of(record), reading)
+    return combine(record, fact_of(record, live), reading)
 
 
 @pytest.mark.parametrize("log", [traceback(NO_GPU), NO_DRIVER])
@@ -26,6 +27,18 @@ def test_a_granted_gpu_that_is_missing_is_the_nodes_fault(log):
     assert (verdict.action, verdict.cause) == ("restart", "gpu_hardware")
     assert verdict.suspect_nodes == ("gpu01",)
     assert "Request" not in verdict.advice
+
+
+@pytest.mark.parametrize(
+    ("gres", "cause"),
+    [
+        *((each, "gpu_hardware") for each in ("gres:gpu", "gres/gpu:a100:2", "gres/gpu=10")),
+        *((each, "environment") for each in ("", "gres:gpu:0", "gres/gpu:a100:0", "gres/gpumem:4")),
+    ],
+)
+def test_where_the_record_counts_no_gpus_the_jobs_request_tells(gres, cause):
+    live = LiveJob(job_id="1", user="ann", phase=Phase.ENDED, details={"gres": gres})
+    assert with_record(traceback(NO_GPU), gpus=None, live=live).cause == cause
 
 
 def test_of_several_nodes_only_the_one_without_its_gpu_is_a_suspect():

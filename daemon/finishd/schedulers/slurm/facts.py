@@ -1,5 +1,7 @@
 """What a Slurm record decides."""
 
+import re
+
 from msgspec.structs import replace
 
 from finishd.model.ending import Ending, State
@@ -11,9 +13,18 @@ from finishd_parsers.units import parse_count
 # Not signals: Slurm puts the low bits of its own error numbers in a signal's place.
 _NO_OUTPUT_FILE = 53
 _OOM = 125
+# Such as gres:gpu:2 on 22.05, and later gres/gpu:a100:2 or gres/gpu=2. A count of 0 is none.
+_ASKS_FOR_GPUS = re.compile(r"gres[:/]gpu(?![\w-])(?!(?::[^:=,]+)?[:=]0\b)")
 
 
 def slurm_fact(ending: Ending, live: LiveJob | None) -> Fact:
+    fact = _of_record(ending, live)
+    # Without AccountingStorageTRES=gres/gpu, only the job's request tells of its GPUs.
+    asked = live is not None and _ASKS_FOR_GPUS.search(live.details.get("gres", ""))
+    return fact._replace(had_gpus=True) if asked else fact
+
+
+def _of_record(ending: Ending, live: LiveJob | None) -> Fact:
     details = ending.details
     derived = str(details.get("derived_exit_code"))[:16]
     if ending.state is State.FAILED and ending.signal == _NO_OUTPUT_FILE:
