@@ -7,6 +7,8 @@ _DURATION = re.compile(
     r"(?:([0-9]{1,9})-)?([0-9]{1,9})(?::([0-9]{1,2}))?(?::([0-9]{1,2}))?(?:\.[0-9]+)?"
 )
 _COUNT = re.compile(r"[0-9]{1,15}")
+_LENGTH = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?([smhdw])")
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _FACTORS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40, "P": 2**50}
 _MAX_BYTES = 2**63 - 1
 
@@ -32,6 +34,12 @@ def parse_duration_s(text: str) -> int | None:
     if match[1] is None and match[4] is None:
         return first * 60 + second
     return days * 86400 + first * 3600 + second * 60 + third
+
+
+def parse_length_s(text: str) -> float | None:
+    """A length of time as people give it to finishd: `90s`, `20m`, `1.5h`, `2d` or `1w`."""
+    found = _LENGTH.fullmatch(text.strip())
+    return float(found[1]) * _UNITS_S[found[2]] if found else None
 
 
 def parse_tres(text: str) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The options that choose among stored jobs and messages."""
 
-import re
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
 
@@ -10,8 +9,7 @@ from finishd.files.names import path_text
 from finishd.model.decision import DecisionKind
 from finishd.model.ending import Scheduler, State
 from finishd.model.verdict import Cause
-
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+from finishd_parsers.units import parse_length_s
 
 
 def one_of(values: Iterable[str]) -> click.Choice[str]:
@@ -63,7 +61,7 @@ def parse_moment(text: str | None, zone: tzinfo, option: str) -> datetime | None
     if text is None:
         return None
     try:
-        if (ago_s := _seconds(text)) is not None:
+        if (ago_s := parse_length_s(text)) is not None:
             return datetime.now(UTC) - timedelta(seconds=ago_s)
         moment = datetime.fromisoformat(text.strip())
     except (ValueError, OverflowError):
@@ -75,13 +73,8 @@ def parse_moment(text: str | None, zone: tzinfo, option: str) -> datetime | None
 
 
 def parse_length(text: str, option: str) -> timedelta:
-    length_s = _seconds(text)
-    if not length_s or length_s > 365 * _UNITS_S["d"]:
+    length_s = parse_length_s(text)
+    if not length_s or length_s > 365 * 86400:
         problem = f"{text!r} is no length of time up to a year, such as 90m, 2h or 1d"
         raise click.BadParameter(problem, param_hint=option)
     return timedelta(seconds=length_s)
-
-
-def _seconds(text: str) -> float | None:
-    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", text.strip())
-    return float(found[1]) * _UNITS_S[found[2]] if found else None

@@ -39,17 +39,22 @@ def look_up(commands: Commands, job_ids: Sequence[str]) -> dict[str, LiveJob]:
     wanted = {each for each in job_ids if _JOB_ID.fullmatch(each)}
     ads: dict[str, Ad] = {}
     for constraint, _ in _constraints(wanted):
-        ads |= _ads(commands.output("condor_q", "-allusers", *_query(constraint)))
+        ads |= in_queue(commands, constraint)
     for constraint, count in _constraints(wanted - ads.keys()):
         limits = "-match", str(count), "-scanlimit", str(_HISTORY_DEPTH + len(wanted))
         # It fails where no history is kept, which says nothing against the queue's answer.
         done = commands.run("condor_history", *limits, *_query(constraint))
         ads = (_ads(done.stdout) if done.status == 0 else {}) | ads
-    return {job_id: _live(job_id, ad) for job_id, ad in ads.items() if job_id in wanted}
+    return {job_id: live_job(job_id, ad) for job_id, ad in ads.items() if job_id in wanted}
 
 
-def _query(constraint: str) -> tuple[str, ...]:
-    return "-json", "-attributes", _ATTRIBUTES, "-constraint", constraint
+def in_queue(commands: Commands, constraint: str, *more: str) -> dict[str, Ad]:
+    """By job id, with what `live_job` needs and `more` attributes."""
+    return _ads(commands.output("condor_q", "-allusers", *_query(constraint, *more)))
+
+
+def _query(constraint: str, *more: str) -> tuple[str, ...]:
+    return "-json", "-attributes", ",".join((_ATTRIBUTES, *more)), "-constraint", constraint
 
 
 def _constraints(job_ids: set[str]) -> Iterator[tuple[str, int]]:
@@ -87,45 +92,45 @@ def _ads(output: bytes) -> dict[str, Ad]:
     return {f"{ad.get('clusterid')}.{ad.get('procid')}": ad for ad in ads}
 
 
-def _live(job_id: str, ad: Ad) -> LiveJob:
+def live_job(job_id: str, ad: Ad) -> LiveJob:
     phase = _phase(ad)
     stopped = phase in (Phase.HELD, Phase.ENDED)
     consent = ad.get("finishdrestart")
-    host = _text(ad, "lastremotehost").rpartition("@")[2]
-    memory_mb = _number(ad, "memoryprovisioned") or _number(ad, "requestmemory")
+    host = text(ad, "lastremotehost").rpartition("@")[2]
+    memory_mb = number(ad, "memoryprovisioned") or number(ad, "requestmemory")
     return LiveJob(
         job_id=job_id,
-        user=_text(ad, "owner"),
+        user=text(ad, "owner"),
         phase=phase,
         state=_state(ad),
         submitted_at=_time(ad, "qdate"),
         first_submitted_at=_time(ad, "qdate"),
         started_at=_time(ad, "jobcurrentstartdate"),
         ended_at=_time(ad, "enteredcurrentstatus") if stopped else None,
-        workdir=_text(ad, "iwd") or None,
+        workdir=text(ad, "iwd") or None,
         stdout=absolute(ad.get("out"), ad.get("iwd")),
         stderr=absolute(ad.get("err"), ad.get("iwd")),
-        account=_text(ad, "acctgroup") or None,
+        account=text(ad, "acctgroup") or None,
         array_id=job_id.partition(".")[0],
         consent=consent if isinstance(consent, bool) else None,
-        log_globs=tuple(_text(ad, "finishdlog").split()),
-        checkpoint_globs=tuple(_text(ad, "finishdcheckpoint").split()),
+        log_globs=tuple(text(ad, "finishdlog").split()),
+        checkpoint_globs=tuple(text(ad, "finishdcheckpoint").split()),
         # A job whose input cannot be transferred gets a shadow, but never starts.
-        restarts=max(_number(ad, "numjobstarts"), _number(ad, "numshadowstarts"), 1) - 1,
+        restarts=max(number(ad, "numjobstarts"), number(ad, "numshadowstarts"), 1) - 1,
         nodes=(host,) if host else (),
         memory_bytes=memory_mb * 2**20 or None,
         obstacle=_obstacle(ad),
         details={
-            "hold_code": str(_number(ad, "holdreasoncode")),
+            "hold_code": str(number(ad, "holdreasoncode")),
             "requirements": _expression(ad.get("requirements", True)),
-            "avoid": _text(ad, "finishdavoid"),
-            "global_job_id": _text(ad, "globaljobid"),
+            "avoid": text(ad, "finishdavoid"),
+            "global_job_id": text(ad, "globaljobid"),
         },
     )
 
 
 def _state(ad: Ad) -> State | None:
-    status = _number(ad, "jobstatus")
+    status = number(ad, "jobstatus")
     if status == 4:
         clean = ad.get("exitcode") == 0 and not ad.get("exitbysignal")
         return State.COMPLETED if clean else State.FAILED
@@ -133,9 +138,9 @@ def _state(ad: Ad) -> State | None:
 
 
 def _phase(ad: Ad) -> Phase:
-    phase = _PHASES.get(_number(ad, "jobstatus"), Phase.RUNNING)
+    phase = _PHASES.get(number(ad, "jobstatus"), Phase.RUNNING)
     # The schedd holds the job a second time when it reaps the shadow, which would undo a release.
-    just_held = time.time() - _number(ad, "enteredcurrentstatus") < _SHADOW_EXIT_S
+    just_held = time.time() - number(ad, "enteredcurrentstatus") < _SHADOW_EXIT_S
     return Phase.COMPLETING if phase is Phase.HELD and just_held and "shadowbday" in ad else phase
 
 
@@ -144,9 +149,9 @@ def _obstacle(ad: Ad) -> Obstacle | None:
         return Obstacle.DAG_NODE
     if ad.get("interactivejob"):
         return Obstacle.INTERACTIVE
-    if _number(ad, "jobstatus") != 5:
+    if number(ad, "jobstatus") != 5:
         return Obstacle.NOT_HELD
-    obstacle = holds.obstacle(_number(ad, "holdreasoncode"))
+    obstacle = holds.obstacle(number(ad, "holdreasoncode"))
     if ad.get("periodicrelease") and obstacle is not Obstacle.HELD_BY_PERSON:
         return Obstacle.SCHEDULER_RESTARTS
     return obstacle
@@ -158,16 +163,16 @@ def _expression(value: object) -> str:
     return "true" if value is True else "false"
 
 
-def _number(ad: Ad, name: str) -> int:
+def number(ad: Ad, name: str) -> int:
     """0 for what is missing, or is an expression."""
     value = ad.get(name)
     return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
 
 
-def _text(ad: Ad, name: str) -> str:
+def text(ad: Ad, name: str) -> str:
     value = ad.get(name)
     return value if isinstance(value, str) else ""
 
 
 def _time(ad: Ad, name: str) -> datetime | None:
-    return from_epoch(_number(ad, name))
+    return from_epoch(number(ad, name))

@@ -25,7 +25,7 @@ JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:[_+][0-9]{1,7})?")
 
 _GRES = ("tres-per-job", "tres-per-node", "tres-per-socket", "tres-per-task")
 _FILES = ("STDOUT", "STDERR")
-_FIELDS = (
+FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "UserName", "Name"),
     *("State", "Reason", "Requeue", "RestartCnt", "BatchFlag", "Account", "Partition", "Comment"),
     *("SubmitTime", "StartTime", "EndTime", "WorkDir", "STDOUT", "STDERR", "BatchHost"),
@@ -98,9 +98,14 @@ def look_up(commands: SlurmCommands, job_ids: Sequence[str]) -> tuple[dict[str, 
 def of_users(commands: SlurmCommands, uids: Iterable[int]) -> list[LiveJob]:
     """All that Slurm still knows, from one query. By number, since 26.05 refuses `nobody`."""
     users = ",".join(map(str, uids))
-    rows = _by_id(squeue(commands, _FIELDS, "--states=all", f"--user={users}"))
-    jobs, _ = _jobs(commands, rows, dict.fromkeys(row["JobID"] for row in rows.values()))
-    return list(jobs.values())
+    rows = squeue(commands, FIELDS, "--states=all", f"--user={users}")
+    return list(jobs_of(commands, rows).values())
+
+
+def jobs_of(commands: SlurmCommands, rows: Iterable[Row]) -> dict[str, LiveJob]:
+    """By raw id. The rows have `FIELDS`."""
+    by_id = _by_id(rows)
+    return _jobs(commands, by_id, dict.fromkeys(row["JobID"] for row in by_id.values()))[0]
 
 
 def _jobs(
@@ -169,7 +174,7 @@ def _fetch(commands: Commands, job_ids: Sequence[str], *options: str) -> dict[st
     asked = [ids.pop() if len(ids) == 1 else family for family, ids in families.items()]
     rows = []
     for chunk in chunks(asked, 1 if len(asked) <= _MAX_SINGLE_QUERIES else _IDS_A_QUERY):
-        rows += squeue(commands, _FIELDS, "--states=all", f"--jobs={','.join(chunk)}", *options)
+        rows += squeue(commands, FIELDS, "--states=all", f"--jobs={','.join(chunk)}", *options)
     return _by_id(rows)
 
 
