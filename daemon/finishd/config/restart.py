@@ -1,7 +1,7 @@
 """The `[restart]` section."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -76,6 +76,9 @@ class RestartConfig(Section, frozen=True, kw_only=True):
     """Restart a job that ran out of time, if it saved a newer checkpoint."""
     after_failed_step: bool = False
     """Restart a Slurm job whose step died of a cluster fault while its script exited with 0."""
+
+    stall_signal: Literal["USR1", "USR2", "QUIT", "ABRT", "INT", "HUP", "TERM"] | None = None
+    """Sent to a stalled Slurm job's steps 20 s before the stop, so that it can dump its state."""
 
     scheduler_wait_s: Seconds = 30
     """How long to keep asking a scheduler that does not answer."""

@@ -12,6 +12,7 @@ class Code(StrEnum):
     MORE_MEMORY = "more_memory"
     CHECKPOINT_ADVANCED = "checkpoint_advanced"
     RETRY = "retry"
+    STALLED = "stalled"
     # From the verdict alone.
     INCONSISTENT = "inconsistent"
     COMPLETED = "completed"

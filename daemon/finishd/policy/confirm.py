@@ -40,7 +40,7 @@ def confirm(
     if live.phase not in (Phase.ENDED, Phase.HELD):
         return Decline(Code.STILL_RUNNING, f"The scheduler says that the job is {live.phase}.")
     refusal = _refuse_state(verdict, live, policy)
-    return refusal or _refuse_consent(live, policy) or _obstacle(verdict, live)
+    return refusal or refuse_consent(live, policy) or refuse_obstacle(verdict, live)
 
 
 def _refuse_state(verdict: JobVerdict, live: LiveJob, policy: RestartConfig) -> Decline | None:
@@ -61,7 +61,7 @@ def _refuse_state(verdict: JobVerdict, live: LiveJob, policy: RestartConfig) -> 
     return None
 
 
-def _refuse_consent(live: LiveJob, policy: RestartConfig) -> Decline | None:
+def refuse_consent(live: LiveJob, policy: RestartConfig) -> Decline | None:
     if live.consent is False:
         return Decline(Code.OPTED_OUT, "The job has opted out of restarts.")
     lists = (
@@ -74,7 +74,7 @@ def _refuse_consent(live: LiveJob, policy: RestartConfig) -> Decline | None:
     return Decline(Code.NO_CONSENT, "Neither the job nor the site has opted it in to restarts.")
 
 
-def _obstacle(verdict: JobVerdict, live: LiveJob) -> Decline | None:
+def refuse_obstacle(verdict: JobVerdict, live: LiveJob) -> Decline | None:
     if live.obstacle is None:
         return None
     # Sites enforce memory limits with holds. What the job itself printed is no proof of that.

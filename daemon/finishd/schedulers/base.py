@@ -172,6 +172,7 @@ class Control(ABC):
     """Whether it has `nodes` and `drain`. If not, only the site's command can drain a node."""
     forgets_soon = False
     """Whether a restart cannot wait, so that the scheduler itself has to delay the next start."""
+    can_signal = False
 
     @abstractmethod
     def available(self) -> bool:
@@ -196,6 +197,17 @@ class Control(ABC):
     @abstractmethod
     def restart(self, live: LiveJob, changes: Changes) -> None:
         """Have the job run again. `live` must be fresh. May raise RefusedError."""
+
+    def stop(self, live: LiveJob, changes: Changes) -> None:
+        """End the running attempt, and have the job run again. `live` must be fresh.
+
+        `adjust` follows, as after `restart`. May raise RefusedError.
+        """
+        raise RefusedError("finishd cannot stop this scheduler's jobs")
+
+    def signal(self, live: LiveJob, name: str) -> None:
+        """If `can_signal`: send it to the job's processes. May raise RefusedError."""
+        raise RefusedError("finishd cannot signal this scheduler's jobs")
 
     def recall(self, endings: Sequence[Ending]) -> dict[str, Ending]:
         """By attempt id, the endings to whose details accounting can add. Never raises."""

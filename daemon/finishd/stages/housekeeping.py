@@ -8,13 +8,23 @@ from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
 from finishd.schedulers import SCHEDULERS
 from finishd.stages.stage import Stage
-from finishd.store import incidents, kernel_faults, nodes, past_attempts, plans, positions, waits
+from finishd.store import (
+    incidents,
+    kernel_faults,
+    nodes,
+    past_attempts,
+    plans,
+    positions,
+    stops,
+    waits,
+)
 from finishd.store.database import Store
 from finishd.store.retention import prune
 
 _GIVE_UP_AFTER_S = 180 * 86400
 """For a job that never ended, and for a log that has not come back."""
 _FORGET_EVERY_S = 3600
+_ENDING_COMES_WITHIN_S = 86400
 
 
 class Housekeeping(Stage):
@@ -55,6 +65,7 @@ class Housekeeping(Stage):
         nodes.prune(store)
         kernel_faults.prune(store, cutoff)
         waits.prune(store, cutoff)
+        stops.prune(store, max(cutoff, time.time() - _ENDING_COMES_WITHIN_S))
         ended_keys = (key for plugin in SCHEDULERS.values() for key in plugin.notes_on_ended_jobs)
         positions.forget_jobs(store, cutoff, long_ago, ended_keys)
         positions.forget_output_files(store, cutoff, lambda path: not os.path.lexists(path))

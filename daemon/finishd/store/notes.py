@@ -30,9 +30,10 @@ class StoredNotes:
         with self._store.transaction() as db:
             db.execute("DELETE FROM notes WHERE scope = ? AND key = ?", (self._scope, key))
 
-    def items(self) -> Iterator[tuple[str, bytes]]:
+    def items(self, prefix: str = "") -> Iterator[tuple[str, bytes]]:
         yield from self._store.db.execute(
-            "SELECT key, value FROM notes WHERE scope = ?", (self._scope,)
+            "SELECT key, value FROM notes WHERE scope = ? AND substr(key, 1, ?) = ?",
+            (self._scope, len(prefix), prefix),
         )
 
     def empty(self) -> bool:

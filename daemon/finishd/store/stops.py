@@ -27,7 +27,12 @@ def ask(store: Store, request: Stop) -> None:
 def withdraw(store: Store, scheduler: Scheduler, live: LiveJob) -> None:
     """For a job that has recovered, or may no longer be stopped."""
     with store.transaction():
-        if (known := find(store, scheduler, live)) and known.step not in _TOO_LATE:
+        if (known := find(store, scheduler, live)) is None or known.step in _TOO_LATE:
+            return
+        if known.step is StopStep.SIGNALLED:
+            # It may have died of the signal.
+            save(store, msgspec.structs.replace(known, looked_at=0))
+        else:
             drop(store, known)
 
 
@@ -38,6 +43,11 @@ def find(store: Store, scheduler: Scheduler, live: LiveJob) -> Stop | None:
 
 def every(store: Store) -> list[Stop]:
     return [_DECODER.decode(note) for _, note in StoredNotes(store, _SCOPE).items()]
+
+
+def of_job(store: Store, scheduler: Scheduler, job_id: str) -> list[Stop]:
+    notes = StoredNotes(store, _SCOPE).items(f"{scheduler}/{job_id}/")
+    return [_DECODER.decode(note) for _, note in notes]
 
 
 def save(store: Store, stop: Stop) -> None:

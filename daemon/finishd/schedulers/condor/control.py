@@ -122,6 +122,18 @@ class CondorControl(Control):
             self._act("condor_qedit", "-constraint", this_hold, *edits)
         self._act("condor_release", "-reason", "restarted by finishd", "-constraint", this_hold)
 
+    def stop(self, live: LiveJob, changes: Changes) -> None:
+        cluster, proc = live.job_id.split(".")
+        started_at = int(live.started_at.timestamp()) if live.started_at else 0
+        this_run = (
+            f"ClusterId == {cluster} && ProcId == {proc} && JobStatus == 2"
+            f" && JobCurrentStartDate == {started_at}"
+        )
+        start_at = changes.not_before.timestamp() if changes.not_before else None
+        if edits := self._edits(live, changes, start_at):
+            self._act("condor_qedit", "-constraint", this_run, *edits)
+        self._act("condor_vacate_job", "-fast", "-constraint", this_run)
+
     def reschedule(
         self, live: LiveJob, start_at: float, told: float | None, readmit: Collection[str]
     ) -> bool:
@@ -134,25 +146,28 @@ class CondorControl(Control):
             f"ClusterId == {cluster} && ProcId == {proc} && JobStatus == 1"
             f" && (NumShadowStarts > {(live.restarts or 0) + 1}) =!= true"
         )
-        edits = ["FinishdNotBefore", str(int(start_at))]
+        edits = self._edits(now, Changes(), start_at)
         edits += ["FinishdAvoidUntil", "0"] if readmit else []
-        if "FinishdNotBefore" not in (requirements := now.details["requirements"]):
-            edits += ["Requirements", f"({requirements}) && (time() >= MY.FinishdNotBefore)"]
         try:
             self._act("condor_qedit", "-constraint", not_begun, *edits)
         except RefusedError:
             return False
         return True
 
-    def _edits(self, live: LiveJob, changes: Changes) -> list[str]:
-        edits = []
+    def _edits(self, live: LiveJob, changes: Changes, start_at: float | None = None) -> list[str]:
+        edits, needs = [], []
         if changes.memory_bytes:
             edits += ["RequestMemory", str(changes.memory_bytes // 2**20)]
         if changes.excluded_nodes:
             edits += ["FinishdAvoid", f'"{self._avoided(live, changes.excluded_nodes)}"']
             edits += ["FinishdAvoidUntil", str(int(time.time()) + AVOID_S)]
-            if "FinishdAvoid" not in (requirements := live.details["requirements"]):
-                edits += ["Requirements", f"({requirements}) && ({_AVOID})"]
+            needs.append(("FinishdAvoid", _AVOID))
+        if start_at is not None:
+            edits += ["FinishdNotBefore", str(int(start_at))]
+            needs.append(("FinishdNotBefore", "time() >= MY.FinishdNotBefore"))
+        requirements = live.details["requirements"]
+        if added := [f"({term})" for name, term in needs if name not in requirements]:
+            edits += ["Requirements", " && ".join([f"({requirements})", *added])]
         return edits
 
     @staticmethod

@@ -16,7 +16,7 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, State
 from finishd.model.live import LiveJob, Obstacle, Phase, Successor
-from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, RefusedError
+from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, Fitted, RefusedError
 from finishd.schedulers.commands import Commands, chunks
 from finishd.schedulers.jobs import (
     consent_in,
@@ -185,7 +185,18 @@ class LsfControl(Control):
 
     def restart(self, live: LiveJob, changes: Changes) -> None:
         # With -e only a job that has exited is touched; without, a running one would be killed.
-        done = self._commands.run("brequeue", "-e", live.job_id)
+        self._brequeue("-e", live.job_id)
+
+    def stop(self, live: LiveJob, changes: Changes) -> None:
+        # With -r only a job that is running is touched.
+        self._brequeue("-r", live.job_id)
+
+    def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
+        """A job that was stopped cannot be made to wait."""
+        return Fitted(Changes() if live.phase is Phase.RUNNING else changes)
+
+    def _brequeue(self, *args: str) -> None:
+        done = self._commands.run("brequeue", *args)
         if done.status != 0:
             refused = _REFUSALS.search(done.complaint)
             raise (RefusedError if refused else SchedulerUnavailableError)(done.complaint)

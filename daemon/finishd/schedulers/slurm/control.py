@@ -47,6 +47,7 @@ _CLOCKS_APART_S = 120
 class SlurmControl(Control):
     forgets_soon = True
     lists_nodes = True
+    can_signal = True
 
     def __init__(self, config: Config) -> None:
         section = slurm_section(config)
@@ -171,6 +172,16 @@ class SlurmControl(Control):
         self._commands.change("requeue", live.job_id)
         self._last_requeue = live.job_id, time.monotonic()
 
+    def stop(self, live: LiveJob, changes: Changes) -> None:
+        # `Incomplete` leaves a job alone that has ended by itself meanwhile.
+        self._commands.change("requeue", "Incomplete", live.job_id)
+
+    def signal(self, live: LiveJob, name: str) -> None:
+        """To the steps alone, since a script that does not trap it would die."""
+        done = self._commands.run("scancel", f"--signal={name}", live.job_id)
+        if done.status != 0:
+            raise RefusedError(done.complaint)
+
     def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
         if changes == Changes():
             return Fitted(changes)
@@ -192,7 +203,9 @@ class SlurmControl(Control):
         now = self.look_up([live.job_id]).get(live.job_id)
         if now is None or now.user != live.user or now.restarts != (live.restarts or 0) + 1:
             return None
-        return now if now.phase in (Phase.PENDING, Phase.HELD) else None
+        # A job that was requeued while it ran is completing until its processes are gone.
+        winds_down = now.phase is Phase.COMPLETING and live.phase is Phase.RUNNING
+        return now if winds_down or now.phase in (Phase.PENDING, Phase.HELD) else None
 
     def _earliest(self, requeued_at: float) -> float:
         """A start before Slurm's own would find the job's credential still revoked."""

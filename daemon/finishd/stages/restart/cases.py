@@ -25,6 +25,7 @@ from finishd.policy.screen import retry_by, screen
 from finishd.stages.restart.actor import Actor
 from finishd.stages.restart.decider import Decider
 from finishd.stages.restart.schedulers import RETRY_S, Schedulers
+from finishd.stages.restart.stopping import Stopping
 from finishd.store import messages, plans, waits, work
 from finishd.store.database import Queue, Store
 from finishd.store.work import Work
@@ -48,6 +49,7 @@ class Cases:
         self.decider = Decider(store, config.restart)
         self.schedulers = Schedulers(config)
         self.actor = Actor(store, self.decider, self.schedulers)
+        self.stopping = Stopping(store, self.decider, self.schedulers)
 
     def decide(self, batch: list[Work], deadline: float) -> None:
         """Those that there is no time for stay queued."""
@@ -78,7 +80,7 @@ class Cases:
         left: dict[Scheduler, list[Case]] = defaultdict(list)
         now = datetime.now(UTC)
         for start in range(0, len(batch), _A_TRANSACTION):
-            declined, moot = [], []
+            decided, moot = [], []
             with self._store.transaction():
                 for item in batch[start : start + _A_TRANSACTION]:
                     message = decode(item.body)
@@ -86,11 +88,13 @@ class Cases:
                     case = Case(item, message.data)
                     if self._needs_no_decision(case.verdict):
                         moot.append(item)
+                    elif decision := self.stopping.conclude(case.verdict):
+                        decided.append((case, decision))
                     elif refusal := self.decider.screen(case.verdict, now):
-                        declined.append(self._declined(case, refusal))
+                        decided.append(self._declined(case, refusal))
                     else:
                         left[case.verdict.scheduler].append(case)
-                self._finish(declined)
+                self._finish(decided)
                 work.finish(self._store, Queue.RESTART, moot)
         return left
 

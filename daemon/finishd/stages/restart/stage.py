@@ -1,4 +1,4 @@
-"""The restart stage: the jobs that wait, plans that are due, outcomes, and new verdicts."""
+"""The restart stage: the jobs that wait, plans that are due, stops, outcomes, and new verdicts."""
 
 import math
 import time
@@ -19,7 +19,7 @@ from finishd.store.work import Work
 
 _BATCH = 2500
 _SHARE_OF_A_STEP_S = 2
-"""For each of its three kinds of command. Short, since a restart that an outage has overtaken must
+"""For each of its four kinds of command. Short, since a restart that an outage has overtaken must
 be held back before the scheduler starts it."""
 
 
@@ -51,6 +51,7 @@ class RestartStage(Stage):
         self._cases.schedulers.forget_answers()
         self._waiting.step(_deadline())
         self._resume_plans(_deadline())
+        self._cases.stopping.step(_deadline())
         # First, so that an attempt's outcome comes before the decision on it.
         self._outcomes.collect()
         if batch := self._next_batch():

@@ -11,6 +11,7 @@ from finishd.model.message import FinishedMessage, decode, verdict_message
 from finishd.model.verdict import JobVerdict
 from finishd.stages.stage import Stage
 from finishd.stages.triage.pipeline import SHARE, WINDOW, Pipeline, group_of, is_recent
+from finishd.stages.triage.stopped import with_stalls
 from finishd.store import messages, work
 from finishd.store.database import Queue, Store
 from finishd.store.work import Work
@@ -64,9 +65,8 @@ class TriageStage(Stage):
         if verdicts:
             now = datetime.now(UTC)
             with self._store.transaction():
-                messages.add(
-                    self._store, [verdict_message(verdict, now) for _, verdict in verdicts]
-                )
+                final = with_stalls(self._store, [verdict for _, verdict in verdicts])
+                messages.add(self._store, [verdict_message(each, now) for each in final])
                 work.finish(self._store, Queue.TRIAGE, [item for item, _ in verdicts])
             self._shares -= Counter(
                 key for item, _ in verdicts for key in self._in_flight.pop(item.seq)
