@@ -83,7 +83,9 @@ def test_a_log_and_the_store_that_the_daemon_made_of_it_give_the_same_failures(t
     assert direct["lost"] == {"attempts": 12, "cpu_hours": 192, "gpu_hours": 48}
     assert [each["node"] for each in direct["suspect_nodes"]] == ["n0"]
     assert (direct["unread_count"], direct["unread"][0]["file"]) == (1, "old.gz")
-    assert direct | {"unread_count": 0, "unread": []} == stored
+    # The daemon opens no incident for a backlog.
+    assert {each["kind"] for each in direct["incidents"]} == {"node"}
+    assert direct | {"unread_count": 0, "unread": [], "incidents": []} == stored
 
 
 def test_the_export_command_that_we_suggest_works_on_a_real_slurm(slurm, tmp_path):
