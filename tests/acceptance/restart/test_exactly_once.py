@@ -138,7 +138,7 @@ def test_two_daemons_on_one_log_cause_one_restart(slurm, tmp_path):
 
 
 def test_a_storm_opens_the_breaker_until_resume(slurm, tmp_path):
-    site = Site(tmp_path, slurm, breaker_restarts=3)
+    site = Site(tmp_path, slurm, breaker_restarts=3, max_waiting=0)
     *storm, later = jobs = failed_jobs(slurm, 7)
     try:
         site.append("".join(job.records() for job in storm))
