@@ -98,7 +98,9 @@ class Submissions:
             return
         self._asked[1].update(job.raw_id for job in unknown)
         fields = "JobIDRaw", "Submit", "Eligible", "Reason", "SubmitLine"
-        which = "--allusers", f"--jobs={','.join(job.raw_id for job in unknown)}"
+        # A task that has just left its array is new to slurmdbd, which knows the array's line.
+        job_ids = dict.fromkeys(each for job in unknown for each in (job.raw_id, job.family))
+        which = "--allusers", f"--jobs={','.join(job_ids)}"
         table = self._accounting.ask(lambda: sacct(self._commands, fields, *which))
         self._database_answers = table is not None
         rows = {row["JobIDRaw"]: row for row in table or () if row["SubmitLine"]}
