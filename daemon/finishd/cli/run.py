@@ -8,8 +8,10 @@ from pathlib import Path
 import click
 
 from finishd.cli.options import amqp_url_option, config_option, state_dir_option, timezone_option
+from finishd.cli.show.text import printable_lines
 from finishd.config.load import load_config
 from finishd.config.restart import Mode
+from finishd.config.settings import Config
 from finishd.model.escaping import escape_json
 from finishd.schedulers import SCHEDULERS, path_flags
 
@@ -24,6 +26,16 @@ def _path_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @config_option
+@click.option(
+    "--mine",
+    is_flag=True,
+    help="Follow and watch my own jobs on Slurm or HTCondor. It needs no log, config or rights.",
+)
+@click.option(
+    "--opt-in",
+    type=click.Choice(["restart"]),
+    help="With --mine: consent for all my jobs that do not opt out.",
+)
 @_path_options
 @state_dir_option
 @amqp_url_option
@@ -42,6 +54,8 @@ def _path_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--once", is_flag=True, help="End when all that is there has been delivered.")
 def run(
     config_path: Path | None,
+    mine: bool,
+    opt_in: str | None,
     state_dir: str | None,
     amqp_url: str | None,
     restart: str | None,
@@ -66,12 +80,24 @@ def run(
         "restart.mode": restart,
         "timezone": timezone,
     }
-    settings = partial(load_config, config_path, flags)
-    show: Show = _show_json
-    if output_format == "table" or (output_format is None and sys.stdout.isatty()):
-        from finishd.cli.show.messages import MessageTable
+    as_table = output_format == "table" or (output_format is None and sys.stdout.isatty())
+    settings: Callable[[], Config] = partial(load_config, config_path, flags)
+    if mine:
+        from finishd.cli.mine import greeting, own_settings
 
-        show = MessageTable(settings().zone).show_encoded
+        if any(paths.values()):
+            raise click.UsageError("--mine finds your jobs by itself; name no log with it")
+        settings = own_settings(config_path, flags, opt_in=opt_in, quiet=as_table)
+        if as_table and not once:
+            click.secho(printable_lines(greeting(settings())), dim=True, err=True)
+    elif opt_in:
+        raise click.UsageError("--opt-in goes with --mine; a site sets restart.opt_in_users")
+    show: Show = _show_json
+    if as_table:
+        from finishd.cli.show.messages import MessageTable
+        from finishd.cli.show.own import OwnTable
+
+        show = (OwnTable if mine else MessageTable)(settings().zone).show_encoded
     run_daemon(settings, show, once=once)
 
 

@@ -36,8 +36,12 @@ def find_config(path: Path | None) -> Path | None:
     return SYSTEM_CONFIG if os.access(SYSTEM_CONFIG, os.R_OK) else None
 
 
-def load_config(path: Path | None = None, flags: Mapping[str, Any] | None = None) -> Config:
-    """`flags` maps dotted keys to values; None and () stand for a flag that was not given."""
+def load_config(
+    path: Path | None = None,
+    flags: Mapping[str, Any] | None = None,
+    defaults: Mapping[str, Any] | None = None,
+) -> Config:
+    """`flags` and `defaults` are by dotted key; None and () stand for a flag that was not given."""
     path = find_config(path)
     tree = _read_file(path) if path else {}
     if path:
@@ -49,12 +53,12 @@ def load_config(path: Path | None = None, flags: Mapping[str, Any] | None = None
         if value is not None and value != ()
     ]
     for origin, key, value in [*_variables(), *given]:
-        *sections, name = key.split(".")
-        table = tree
-        for section in sections:
-            table = table.setdefault(section, {})
+        table, name = _place(tree, key)
         table[name] = value
         origins[key] = origin
+    for key, value in (defaults or {}).items():
+        table, name = _place(tree, key)
+        table.setdefault(name, value)
     try:
         return msgspec.convert(tree, Config, strict=False)
     except msgspec.ValidationError as error:
@@ -72,6 +76,13 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A parenthesis that suggests the closest choice, or nothing."""
     close = difflib.get_close_matches(word, list(choices), n=1)
     return f" (did you mean {close[0]}?)" if close else ""
+
+
+def _place(tree: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    *sections, name = key.split(".")
+    for section in sections:
+        tree = tree.setdefault(section, {})
+    return tree, name
 
 
 def _leaves(kind: inspect.Type, key: str) -> Iterator[tuple[str, inspect.Type]]:

@@ -31,5 +31,10 @@ class SchedulerConfig(Section, frozen=True, kw_only=True):
         return ()
 
     @property
+    def own_jobs_only(self) -> bool:
+        """Whether no jobs but those of finishd's own account are followed and watched."""
+        return False
+
+    @property
     def has_source(self) -> bool:
         return bool(self.logs or self.output_globs or self.polled_programs)

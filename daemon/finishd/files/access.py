@@ -47,6 +47,12 @@ def known_account(owner: str | int | None) -> Account | None:
     return Account(entry.pw_name, entry.pw_uid, entry.pw_gid, groups)
 
 
+def own_name() -> str:
+    """The name of the account that finishd runs as."""
+    account = known_account(os.getuid())
+    return account.name if account else str(os.getuid())
+
+
 class Pinned(NamedTuple):
     """A regular file that has been found but not opened. Opening `handle` opens that very file."""
 

@@ -10,7 +10,7 @@ from finishd.model.ending import Scheduler
 class SourceHealth(msgspec.Struct, frozen=True, kw_only=True):
     scheduler: Scheduler
     kind: str
-    """`log`, `output` or `sacct`."""
+    """`log`, `output`, `sacct` or `queue`."""
     source: str
     files: int | None = None
     unread_bytes: int | None = None

@@ -40,6 +40,8 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
         stages: list[Stage] = [
             *sources,
             Switch("sacct", config, lambda c: slurm_section(c).sacct, partial(_sacct, store)),
+            Switch("own-queue", config, _polls_queue, partial(_own_queue, store)),
+            Switch("own-logs", config, _asks_for_logs, partial(_own_logs, store)),
             Switch("output", config, lambda c: bool(slurm_section(c).output), output),
             Switch("kernel-logs", config, _reads_kernel_logs, partial(_kernel_logs, store)),
             Switch("triage", config, partial(_runs, store, Queue.TRIAGE), partial(_triage, store)),
@@ -68,7 +70,7 @@ def check_sources(config: Config) -> None:
     if not any(config.of(scheduler).has_source for scheduler in Scheduler):
         raise ConfigError(
             f"nothing to follow: name a log with {either(path_flags())}, "
-            "or let `finishd init` write a config"
+            "follow your own jobs with --mine, or let `finishd init` write a config"
         )
     for scheduler, key in path_flags().values():
         for text in getattr(config.of(scheduler), key):
@@ -106,6 +108,14 @@ def _reads_kernel_logs(config: Config) -> bool:
     return bool(config.nodes.syslog) and config.triage.in_daemon
 
 
+def _polls_queue(config: Config) -> bool:
+    return slurm_section(config).mine and not slurm_section(config).sacct
+
+
+def _asks_for_logs(config: Config) -> bool:
+    return config.of(Scheduler.CONDOR).own_jobs_only
+
+
 # A stage that is turned off is not even imported.
 def _output(store: Store, records: list[LogSource], config: Config) -> Stage:
     from finishd.stages.ingest.output.stage import OutputSource
@@ -123,6 +133,18 @@ def _kernel_logs(store: Store, config: Config) -> Stage:
     from finishd.stages.ingest.kernel_logs import KernelLogSource
 
     return KernelLogSource(store, config)
+
+
+def _own_queue(store: Store, config: Config) -> Stage:
+    from finishd.stages.ingest.own_queue import OwnQueueSource
+
+    return OwnQueueSource(store, config)
+
+
+def _own_logs(store: Store, config: Config) -> Stage:
+    from finishd.stages.ingest.own_logs import OwnLogsSource
+
+    return OwnLogsSource(store, config)
 
 
 def _triage(store: Store, config: Config) -> Stage:

@@ -53,6 +53,11 @@ def sacct_rows_seen(store: Store) -> StoredNotes:
     return StoredNotes(store, "sacct:seen")
 
 
+def own_jobs(store: Store, scheduler: str) -> StoredNotes:
+    """What the last look at this account's jobs leaves to the next."""
+    return StoredNotes(store, f"own-jobs:{scheduler}")
+
+
 def output_tracks(store: Store) -> StoredNotes:
     """What is known of each followed output file, by its path."""
     return StoredNotes(store, "output")

@@ -9,6 +9,7 @@ from finishd.model.ending import Ending
 from finishd.model.fact import Fact
 from finishd.model.live import LiveJob
 from finishd.schedulers.base import Control, Plugin, Reader, Traits
+from finishd.schedulers.condor.settings import CondorConfig
 
 if TYPE_CHECKING:
     from finishd.config.settings import Config
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 class Condor(Plugin):
     title = "HTCondor"
     log_title = "an HTCondor event log"
+    settings = CondorConfig
     flags = {"logs": "An HTCondor user or global log."}
     users_write_logs = True
 

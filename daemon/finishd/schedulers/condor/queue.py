@@ -44,13 +44,13 @@ def look_up(commands: Commands, job_ids: Sequence[str]) -> dict[str, LiveJob]:
         limits = "-match", str(count), "-scanlimit", str(_HISTORY_DEPTH + len(wanted))
         # It fails where no history is kept, which says nothing against the queue's answer.
         done = commands.run("condor_history", *limits, *_query(constraint))
-        ads = (_ads(done.stdout) if done.status == 0 else {}) | ads
+        ads = (ads_in(done.stdout) if done.status == 0 else {}) | ads
     return {job_id: live_job(job_id, ad) for job_id, ad in ads.items() if job_id in wanted}
 
 
 def in_queue(commands: Commands, constraint: str, *more: str) -> dict[str, Ad]:
     """By job id, with what `live_job` needs and `more` attributes."""
-    return _ads(commands.output("condor_q", "-allusers", *_query(constraint, *more)))
+    return ads_in(commands.output("condor_q", "-allusers", *_query(constraint, *more)))
 
 
 def _query(constraint: str, *more: str) -> tuple[str, ...]:
@@ -82,7 +82,7 @@ def _any_of(terms: Sequence[str]) -> str:
     return f"({_any_of(terms[:half])})||({_any_of(terms[half:])})"
 
 
-def _ads(output: bytes) -> dict[str, Ad]:
+def ads_in(output: bytes) -> dict[str, Ad]:
     try:
         ads = msgspec.json.decode(decode(output).strip() or "[]", type=list[Ad])
     except (msgspec.DecodeError, RecursionError) as error:

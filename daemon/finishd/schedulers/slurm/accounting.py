@@ -90,13 +90,14 @@ class Row(NamedTuple):
         return parse_count(self.End) or 0
 
 
-def ended_between(commands: SlurmCommands, start: int, end: int) -> list[Row]:
-    """Every attempt that ended in this span, oldest first. Raises SchedulerUnavailableError."""
+def ended_between(
+    commands: SlurmCommands, start: int, end: int, uid: int | None = None
+) -> list[Row]:
+    """The attempts that ended in this span, oldest first. Raises SchedulerUnavailableError."""
     # With states, the span is about the end, and jobs that never became eligible count too.
     span = f"--state={_ENDED_STATES}", f"--starttime={_utc(start)}", f"--endtime={_utc(end)}"
-    return sorted(
-        rows_of(commands, "--allusers", *span), key=lambda row: (row.end_time, row.Submit)
-    )
+    whose = "--allusers" if uid is None else f"--uid={uid}"
+    return sorted(rows_of(commands, whose, *span), key=lambda row: (row.end_time, row.Submit))
 
 
 def ran_between(commands: SlurmCommands, uids: Iterable[int], start: int, end: int) -> list[Row]:

@@ -22,7 +22,13 @@ class SlurmConfig(SchedulerConfig, frozen=True, kw_only=True):
     sacct_backfill_days: Annotated[float, msgspec.Meta(ge=0, le=3650)] = 1
     """How far back the first poll of slurmdbd reaches."""
     sacct_interval_s: PositiveSeconds = 30
-    """How often slurmdbd is polled."""
+    """How often slurmdbd is polled, or slurmctld in its place."""
+    mine: bool = False
+    """Follow this account's jobs alone, with squeue unless `sacct` is on. `run --mine` sets it."""
+
+    @property
+    def own_jobs_only(self) -> bool:
+        return self.mine
 
     @property
     def output_globs(self) -> tuple[str, ...]:
@@ -30,7 +36,7 @@ class SlurmConfig(SchedulerConfig, frozen=True, kw_only=True):
 
     @property
     def polled_programs(self) -> tuple[str, ...]:
-        return ("sacct",) if self.sacct else ()
+        return ("sacct",) if self.sacct else ("squeue",) if self.mine else ()
 
 
 def slurm_section(config: "Config") -> SlurmConfig:

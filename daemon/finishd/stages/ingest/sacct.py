@@ -1,5 +1,6 @@
 """The stage that polls slurmdbd for endings, for sites that keep no jobcomp file."""
 
+import os
 import time
 
 import structlog
@@ -76,8 +77,9 @@ class SacctSource(Stage):
         now = int(time.time()) - (_JOBCOMP_HEAD_START_S if slurm.logs else 0)
         cursor = self._cursor(now)
         until = min(now, cursor.asked_until + self._stride_s)
+        uid = os.getuid() if slurm.mine else None
         try:
-            rows = ended_between(self._commands, _start_of(cursor), until)
+            rows = ended_between(self._commands, _start_of(cursor), until, uid)
         except SchedulerUnavailableError as error:
             self._gateway.failed(error)
             self._caught_up = False

@@ -27,7 +27,7 @@ def row(job_id, ago_s, **changes):
 def database(monkeypatch):
     rows = []
 
-    def ended_between(_, start, end):
+    def ended_between(_, start, end, uid):
         return [each for each in rows if start <= each.end_time <= end]
 
     monkeypatch.setattr(sacct_source, "ended_between", ended_between)
