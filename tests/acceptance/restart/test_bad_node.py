@@ -1,8 +1,9 @@
 """Nodes that lose their GPUs, on the real Slurm with five users and default thresholds."""
 
 import contextlib
+import json
 
-from tests.acceptance.restart.harness import CONSENT, ECC, PATIENCE_S, Site, submit
+from tests.acceptance.restart.harness import CONSENT, ECC, GATE, PATIENCE_S, Site, once, submit
 from tests.support import labs
 from tests.support.commands import json_lines, running
 
@@ -25,6 +26,11 @@ class Lab:
             (self.site.folder / "pid").write_text(str(daemon.process.pid))
             labs.wait_until(lambda: "started" in daemon.log())
             yield daemon
+
+    def drain_with_the_sites_command(self):
+        script = f'{self.site.folder}/bin/scontrol update NodeName=$0 State=DRAIN "Reason=$1, ours"'
+        with self.site.config.open("a") as config:
+            config.write(f"drain_command = {json.dumps(['sh', '-c', script])}\n")
 
     def lose_gpus(self, node):
         (self.slurm.folder / f"broken-{node}").touch()
@@ -112,6 +118,7 @@ def a_node_past_the_cap_stays_and_its_victims_open_no_breaker(lab):
 def a_persons_reason_is_kept_and_a_returned_node_is_on_probation(lab):
     lab.slurm.run("scontrol", "update", "NodeName=gpu02", "State=DRAIN", "Reason=ticket 4711")
     lab.slurm.run("scontrol", "update", "NodeName=gpu01", "State=RESUME")
+    lab.drain_with_the_sites_command()
     with lab.daemon() as daemon:
         lab.wait_for_nodes(gpu01=("probation", "drained"), gpu02=("out", "other_reason"))
         # With the old evidence, this one would be enough.
@@ -121,7 +128,19 @@ def a_persons_reason_is_kept_and_a_returned_node_is_on_probation(lab):
         lab.wait_for_nodes(gpu01=("drained", "drained"), gpu02=("out", "other_reason"))
     assert lab.drains() == ["gpu01", "gpu01"]
     assert lab.state("gpu02") == ("drained", "ticket 4711")
+    assert lab.state("gpu01")[1].endswith(", ours")
     assert lab.state("gpu03")[1] == "none"
+
+
+def a_health_checks_reason_explains_a_silent_death(lab):
+    with lab.daemon():
+        job = submit(lab.slurm, once(GATE, then="echo ok >done"), CONSENT)
+        job.wait_for_runs(1)
+        lab.slurm.run("scontrol", "update", "NodeName=gpu03", "State=DRAIN", "Reason=NHC: no IB")
+        lab.slurm.run("scontrol", "update", "NodeName=gpu02", "State=RESUME")
+        job.let_go()
+        wait_for_completion([job])
+    assert job.runs() == ["gpu03", "gpu02"]
 
 
 def test_a_bad_node_from_its_first_failure_to_its_return(tmp_path):
@@ -131,3 +150,4 @@ def test_a_bad_node_from_its_first_failure_to_its_return(tmp_path):
         the_node_is_drained_and_its_victims_complete_elsewhere(lab)
         a_node_past_the_cap_stays_and_its_victims_open_no_breaker(lab)
         a_persons_reason_is_kept_and_a_returned_node_is_on_probation(lab)
+        a_health_checks_reason_explains_a_silent_death(lab)

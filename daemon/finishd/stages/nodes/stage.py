@@ -1,17 +1,20 @@
-"""Ask the schedulers about suspect and drained nodes, and about nothing while there are none."""
+"""Ask the schedulers about nodes, only while one is suspect or a failure is unexplained."""
 
 import time
+from datetime import UTC, datetime
 
 from finishd.config.settings import Config
 from finishd.model.ending import Scheduler
 from finishd.model.health import Health
 from finishd.stages.nodes.drainer import Drainer
+from finishd.stages.nodes.reasons import DrainReasons
 from finishd.stages.stage import Stage
 from finishd.store import nodes
 from finishd.store.database import Store
 
 _STEP_S = 1
 _LOOK_S = 10
+_REASONS_S = 30
 
 
 class NodeStage(Stage):
@@ -25,8 +28,13 @@ class NodeStage(Stage):
         self._config = config
         self._drainers: dict[tuple[Scheduler, str], Drainer] = {}
         self._look_at = 0.0
+        self._reasons = DrainReasons(self._store, config)
+        self._reasons_at = time.monotonic() + _REASONS_S
 
     def step(self) -> float:
+        if time.monotonic() >= self._reasons_at:
+            self._reasons_at = time.monotonic() + _REASONS_S
+            self._reasons.look(datetime.now(UTC))
         entries = nodes.current(self._store)
         news = _keys(entries)
         if news <= self._seen and time.monotonic() < self._look_at:

@@ -18,6 +18,7 @@ from finishd.model.restarts import Pause
 from finishd.model.verdict import Cause
 from finishd.policy.drain import Code, Scene, refuse_drain
 from finishd.stages.nodes import drainer
+from finishd.stages.nodes.reasons import DrainReasons
 from finishd.stages.nodes.stage import NodeStage
 from finishd.store import brakes, incidents, nodes
 from tests.support.verdicts import NOW
@@ -156,6 +157,30 @@ def test_a_lost_node_is_not_drained_and_shows_the_schedulers_reason(site):
     site.set("n1")
     site.look()
     assert (site.drains(), site.suspects()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("state", "cause"),
+    [
+        ("draining|root|NHC: check_hw_ib: No IB port is ACTIVE", Cause.NODE_FAILURE),
+        ("drained|root|NHC: check_nv_gpu_count failed", GPU),
+        ("inval|slurm|gres/gpu count reported lower than configured (3 < 4)", GPU),
+        ("drained|root|GPU driver upgrade", Cause.UNKNOWN),
+        ("drained|root|Kill task failed", Cause.UNKNOWN),
+        ("drained|root|lent to the library with gpu07", Cause.UNKNOWN),
+        ("idle|root|had an Xid last week", Cause.UNKNOWN),
+    ],
+)
+def test_a_health_checks_reason_explains_a_fresh_failure_that_nothing_else_does(site, state, cause):
+    old = site.end("n2", "ann", Cause.UNKNOWN, after_s=-600)
+    job = site.end("n1 n2", "ann", Cause.UNKNOWN, after_s=600)
+    bug, elsewhere = site.end("n2", "bob", Cause.USER_CODE), site.end("n3", "cy", Cause.UNKNOWN)
+    site.set("n2", state)
+    config = load_config(None, {"slurm.bin_dir": str(site.folder)})
+    DrainReasons(site.store, config).look(site.now)
+    verdicts = [site.story(each).verdict for each in (job, old, bug, elsewhere)]
+    assert [each.cause for each in verdicts] == [cause, "unknown", "user_code", "unknown"]
+    assert verdicts[0].suspect_nodes == (() if cause is Cause.UNKNOWN else ("n2",))
 
 
 def test_a_pause_holds_the_drain_back(site):
