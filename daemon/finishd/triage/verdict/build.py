@@ -24,6 +24,7 @@ _EVIDENCE_LINES = 4
 _EVIDENCE_CHARS = 400
 _EXCERPT_HITS = 20
 _LAST_WORDS = 15
+_READ_THE_END = "Read the end of the log; a rule of the site's own can name this failure."
 _OF_A_TIME_LIMIT = (Cause.TIME_LIMIT, Cause.STEP_CANCELLED)
 
 
@@ -174,7 +175,9 @@ def _unexplained(
         advice = "Look for that process's own output, and in its node's log for a kill or a crash."
     elif failure:
         summary = "The job failed for a reason that no rule knows."
-        advice = "Read the end of the log; a rule of the site's own can name this failure."
+        # What a launcher or a workflow says of a failure at least tells where to look.
+        pointers = (hit.rule.advice for hit in _supporting(finding) if hit.cause is Cause.UNKNOWN)
+        advice = next(filter(None, pointers), _READ_THE_END)
     else:
         summary = "The log shows no error and no sign of finishing."
         advice = "Ask the scheduler whether the job is still running, or how it ended."
