@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from finishd.errors import ConfigError
+from finishd.triage.rules.literals import required_literals
 from finishd.triage.rules.load import load_rules
 from finishd.triage.rules.samples import problems, winning_rule
-from finishd.triage.scan.literals import required_literals
 from finishd.triage.scan.markers import Marker
 from finishd.triage.scan.scanner import Scanner
 from tests.support import labs

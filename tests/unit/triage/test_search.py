@@ -2,10 +2,10 @@
 
 import pytest
 
+from finishd.triage.rules.literals import required_literals
 from finishd.triage.rules.load import load_rules
 from finishd.triage.scan import search
 from finishd.triage.scan.chunks import Chunk
-from finishd.triage.scan.literals import required_literals
 from finishd.triage.scan.scanner import Scanner
 from tests.support.joblogs import BUG, ECC, WATCHDOG, marker, text, verdict_of
 

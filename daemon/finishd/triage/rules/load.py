@@ -14,9 +14,9 @@ import msgspec
 from finishd.errors import ConfigError
 from finishd.files.toml import read_toml
 from finishd.model.verdict import Cause
+from finishd.triage.rules.literals import required_literals
 from finishd.triage.rules.rule import RULE_TRAITS, Role, Rule
 from finishd.triage.rules.vocabulary import VOCABULARY, family_traits
-from finishd.triage.scan.literals import required_literals
 from finishd.triage.scan.traits import Severity, severity_of
 
 LIBRARY = VOCABULARY.parent

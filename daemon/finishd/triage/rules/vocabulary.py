@@ -2,11 +2,13 @@
 
 import functools
 import re
+import sys
 from pathlib import Path
 
 import msgspec
 
 from finishd.files.toml import read_toml
+from finishd.triage.rules.expression import Expression
 from finishd.triage.rules.rule import Trait
 
 VOCABULARY = Path(__file__).with_name("library") / "vocabulary.toml"
@@ -41,8 +43,15 @@ class Term(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         """Compiled when first needed, since a short log needs few."""
         return re.compile(self.pattern)
 
+    @functools.cached_property
+    def _searcher(self) -> Expression | re.Pattern[str]:
+        return self.regex if self.at_start else Expression(self.pattern)
+
+    def search(self, text: str, start: int = 0, end: int = sys.maxsize) -> re.Match[str] | None:
+        return self._searcher.search(text, start, end)
+
     def is_in(self, text: str) -> bool:
-        return self.regex.search(text) is not None
+        return self._searcher.search(text) is not None
 
 
 class _Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

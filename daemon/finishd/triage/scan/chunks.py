@@ -35,6 +35,7 @@ class Chunk:
         self._lines = (
             raw if self._characters is None else self._characters.encode("ascii", "replace")
         )
+        self._first_line = first_line
         self._counted = (0, first_line)
         self.data = self._lines.replace(b"\r", b"\n") if b"\r" in raw else self._lines
 
@@ -56,6 +57,8 @@ class Chunk:
     def line_at(self, position: int) -> int:
         """The line number. Quickest near the position that was last asked for."""
         known, line = self._counted
+        if position < known - position:
+            known, line = 0, self._first_line
         if position < known:
             line -= count_lines(self._lines[position:known])
         else:

@@ -18,7 +18,6 @@ class Marker(Enum):
 
     LSF_START = auto()
     LSF_SCRIPT = auto()
-    LSF_RULE = auto()
     LSF_OUTPUT_FOLLOWS = auto()
     LSF_OUTPUT_ABOVE = auto()
     SLURM_REASON = auto()

@@ -16,7 +16,7 @@ from finishd.triage.scan.steps import StepSearch
 from finishd.triage.scan.traits import Severity, is_nvrx_chatter, is_quoted, severity_of
 
 # Of a flood of one rule's lines in one chunk and cycle, only the first and the last say anything.
-_FIRST, _LAST = 40, 6
+_FIRST, _FIRST_SYMPTOMS, _LAST = 40, 10, 6
 _VETOES_BEFORE_SHORTCUT = 32
 _MARGIN = 400
 _THREADS = 2
@@ -76,12 +76,13 @@ class Scanner:
         fences = sorted({0, *state.lines, size})
         flooded: set[int] = set()
         for index in (each for each in survey.ends if each not in self._dividers):
+            first = _FIRST_SYMPTOMS if self._role(index) is Role.SYMPTOM else _FIRST
             for low, high in survey.stretches(index, fences):
-                if reached := self._confirm(state, index, survey.between(index, low, high), _FIRST):
+                if reached := self._confirm(state, index, survey.between(index, low, high), first):
                     self._confirm(state, index, survey.between(index, reached, high, -1), _LAST)
                     self._search.unused(index, len(survey.ends[index]))
                     flooded.add(index)
-        self._find_odd_lines(state, {index for index in flooded if self._is_error(index)})
+        self._find_odd_lines(state, {index for index in flooded if self._role(index) in ERRORS})
         return [line for _, line in sorted(state.lines.items()) if line]
 
     def scan_all(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, list[Line]]]:
@@ -102,7 +103,7 @@ class Scanner:
                     oldest, scan = ahead.popleft()
                     yield oldest, (lines := scan.result())
                     # Each match needs the GIL, so in a flood threads only hinder each other.
-                    depth = 0 if len(lines) >= _FIRST else _THREADS
+                    depth = 0 if len(lines) >= _FIRST_SYMPTOMS + _LAST else _THREADS
             yield from ((chunk, scan.result()) for chunk, scan in ahead)
 
     def matching_rules(self, text: str) -> list[Rule]:
@@ -117,9 +118,9 @@ class Scanner:
         saves = [r for r in self._sought if isinstance(r, Rule) and r.role is Role.CHECKPOINT]
         return [rule for rule, _ in self._ranked([*self.steps.rules, *saves], text)]
 
-    def _is_error(self, index: int) -> bool:
+    def _role(self, index: int) -> Role | None:
         sought = self._sought[index]
-        return isinstance(sought, Rule) and sought.role in ERRORS
+        return sought.role if isinstance(sought, Rule) else None
 
     def _find_odd_lines(self, state: _Pass, flooded: set[int]) -> None:
         """Among thousands of ranks that say the same, the one that differs may be the cause."""

@@ -10,18 +10,19 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 
 import hyperscan
 
-from finishd.triage.scan.literals import required_literals
+from finishd.triage.rules.expression import expression_of
+from finishd.triage.rules.literals import required_literals
 
 # Python can search this much for thousands of literals in the time that compiling them takes.
 _BYTES_BEFORE_COMPILING = 32 * 1024
 _BYTES_PER_CALL = 200
 # Checking this many lines in vain costs about as much as compiling anew.
-_MISSES_TO_RECOMPILE = 8000
+_MISSES_TO_RECOMPILE = 10_000
 _MISSES_TO_PROMOTE = 80
 _SAMPLE_BYTES = 32 * 1024
 _SAMPLE_WEIGHT = 10
 _TUNING_BYTES = 128 * 1024**2
-_SHORTEST_CUT, _LONGEST_CUT = 8, 20
+_SHORTEST_CUT, _LONGEST_CUT = 11, 20
 _FLOOD = 1000
 _UNUSED_TO_RECOMPILE = 200_000
 _WINDOW_BYTES = 4096
@@ -132,7 +133,7 @@ class Search:
                 count = lowered.count(literal) if literal[-3:] in self._common else 0
                 if count > 1:
                     start = max(lowered.find(literal) - 200, 0)
-                    if not re.search(self._patterns[index], sample[start : start + 400]):
+                    if not expression_of(self._patterns[index]).search(sample[start : start + 400]):
                         self._misses[index] += count * _SAMPLE_WEIGHT
         noisy = {index for index, count in self._misses.items() if count >= _MISSES_TO_PROMOTE}
         noisy -= self._settled
@@ -221,12 +222,10 @@ class Matcher:
     """
 
     def __init__(self) -> None:
-        self._compiled: dict[str, re.Pattern[str]] = {}
         self._guards: dict[str, _Database | None] = {}
 
     def search(self, pattern: str, text: str) -> re.Match[str] | None:
-        if (regex := self._compiled.get(pattern)) is None:
-            regex = self._compiled[pattern] = re.compile(pattern, re.ASCII)
+        regex = expression_of(pattern)
         if len(text) < _LONG_LINE_CHARS:
             return regex.search(text)
         if (guard := self._guards.get(pattern)) and not guard.scan(text.encode("ascii", "replace")):

@@ -93,7 +93,7 @@ class TailLine:
 
     @property
     def is_refusal(self) -> bool:
-        refusal = TERMS["tail.refusal"].regex.search(self._text, 0, _LINE_CHARS)
+        refusal = TERMS["tail.refusal"].search(self._text, 0, _LINE_CHARS)
         return self._is_meant(refusal) and not TERMS["tail.chore"].is_in(self._text)
 
     @property

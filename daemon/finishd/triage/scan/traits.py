@@ -28,15 +28,15 @@ def is_quoted(line: str, at: int) -> bool:
         return True
     if TERMS["quoted.help"].is_in(without_prefix(line)):
         return True
-    if TERMS["quoted.code_after_prefix"].regex.search(line, 0, at + 1):
+    if TERMS["quoted.code_after_prefix"].search(line, 0, at + 1):
         return True
-    sample = TERMS["quoted.data"].regex.search(line, 0, at)
+    sample = TERMS["quoted.data"].search(line, 0, at)
     return sample is not None and not TERMS["quoted.error_about_data"].is_in(line[: sample.start()])
 
 
 def is_uncaught(line: str) -> bool:
     """Whether an exception starts the line, as it does at the end of a traceback."""
-    exception = _EXCEPTION.regex.search(line)
+    exception = _EXCEPTION.search(line)
     return exception is not None and " " not in without_prefix(line[: exception.start()]).lstrip()
 
 
@@ -47,20 +47,18 @@ def is_nvrx_chatter(line: str) -> bool:
 
 def failure_in(line: str) -> re.Match[str] | None:
     """Those words of a complaint that are enough to take a log for a failed job's."""
-    return TERMS["complaint.failure"].regex.search(line)
+    return TERMS["complaint.failure"].search(line)
 
 
 def complaint_in(line: str) -> re.Match[str] | None:
     """The words by which a line says that something went wrong."""
-    return TERMS["complaint.any"].regex.search(line) or _EXCEPTION.regex.search(line)
+    return TERMS["complaint.any"].search(line) or _EXCEPTION.search(line)
 
 
 def severity_of(line: str, at: int) -> Severity:
     """`at` is where the matched words end: a warning's label comes before."""
-    exception = _EXCEPTION.regex.search(line)
-    if TERMS["severity.warning"].regex.search(
-        line, 0, min(at, exception.start()) if exception else at
-    ):
+    exception = _EXCEPTION.search(line)
+    if TERMS["severity.warning"].search(line, 0, min(at, exception.start()) if exception else at):
         return Severity.MILD
     if is_uncaught(line):  # Its message may say anything.
         return Severity.FATAL
@@ -74,7 +72,7 @@ def traits_of(rule: Rule, line: str, at: int, above: bytes = b"") -> frozenset[T
     """Those that the rule gives, and those that the words show. `at` is where the match starts."""
 
     def says(term: str, start: int = 0, end: int = len(line)) -> bool:
-        return TERMS[f"trait.{term}"].regex.search(line, start, end) is not None
+        return TERMS[f"trait.{term}"].search(line, start, end) is not None
 
     given, cause, role = rule.traits, rule.cause, rule.role
     users = cause is Cause.USER_CODE
@@ -110,7 +108,7 @@ def traits_of(rule: Rule, line: str, at: int, above: bytes = b"") -> frozenset[T
 
 def _relays_exit(line: str, at: int) -> bool:
     """The name of a key or an attribute, as in `KeyError: 'exit_code'`, relays nothing."""
-    found = TERMS["trait.relayed_exit"].regex.search(line, at)
+    found = TERMS["trait.relayed_exit"].search(line, at)
     return found is not None and line[found.start() - 1] not in "'\"_."
 
 

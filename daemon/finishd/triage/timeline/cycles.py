@@ -17,6 +17,7 @@ from finishd_parsers.joblog.cycles import parse_cycle_marker
 
 MAX_CYCLES = 1000
 _REPORT_HITS = 16
+_LSF_RULE = TERMS["foreign.lsf_rule"]
 _LSF_POSTSCRIPT = TERMS["foreign.lsf_postscript"]
 
 Result = TypeVar("Result")
@@ -56,11 +57,14 @@ class Division(Generic[Result]):
         return self._builder.close()
 
     def _text(self, span: Span) -> None:
-        if span.end - span.start <= 1 or self._report is not None:
+        if span.end - span.start <= 1:
+            return
+        if self._report is not None:
+            if self._rules_left:
+                self._rules_left = max(self._rules_left - sum(map(_LSF_RULE.is_in, span.rows)), 0)
             return
         if self._over:
-            rows = span.chunk.data[span.start : span.end].decode().split("\n")
-            if all(not row.strip(string.whitespace) or _LSF_POSTSCRIPT.is_in(row) for row in rows):
+            if all(not r.strip(string.whitespace) or _LSF_POSTSCRIPT.is_in(r) for r in span.rows):
                 return
             self._begin_attempt()
         self._builder.text(span)
@@ -98,8 +102,6 @@ class Division(Generic[Result]):
         elif Marker.LSF_SCRIPT in line.markers:
             report.clear()
             self._rules_left = 2  # The user's script stands between two dashed rules.
-        elif Marker.LSF_RULE in line.markers:
-            self._rules_left = max(self._rules_left - 1, 0)
         elif line.hit and len(report) < _REPORT_HITS:
             # A report that someone has shortened may lack the script, rules and all.
             no_script = self._rules_left == 2 and line.hit.role is Role.REPORT

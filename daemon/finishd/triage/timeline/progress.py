@@ -26,6 +26,10 @@ class Span(NamedTuple):
     start: int
     end: int
 
+    @property
+    def rows(self) -> list[str]:
+        return self.chunk.data[self.start : self.end].decode().split("\n")
+
 
 class Steps:
     """Counts steps of progress: exactly up to `ENOUGH` in a row, and roughly beyond."""

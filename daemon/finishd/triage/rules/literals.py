@@ -5,6 +5,7 @@ milliseconds. Python's own expression parser is private and too slow for every s
 """
 
 import re
+from typing import NamedTuple
 
 _TOKEN = re.compile(
     r"""
@@ -23,6 +24,9 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _VERBOSE = re.compile(r"\(\?[a-z]*x[a-z-]*[:)]")
+_FLAGS = re.compile(r"(?:\(\?[a-z]+\))*")
+_UNREAD = re.compile(r"\(\?(?:P=|\(|#)")
+_NUMBERED = re.compile(r"\\[1-9]")
 _OPTIONAL = ("?", "*", "{0", "{,")
 _MAX_SPELLINGS = 24
 _LONG_ENOUGH = 12
@@ -30,13 +34,50 @@ _ANYTHING = [""]
 _WORTHLESS = (False, 0, -1, 0)
 
 
+class Branch(NamedTuple):
+    """One alternative of a pattern. A match holds one of each of `needs`, the rarest first."""
+
+    pattern: str
+    needs: list[list[str]]
+
+
+def branches_of(pattern: str) -> list[Branch]:
+    """The alternatives outside any parentheses, or the whole if they cannot stand alone."""
+    if _VERBOSE.search(pattern) or _UNREAD.search(pattern):
+        return [Branch(pattern, [])]
+    flags = _FLAGS.match(pattern)
+    start = head = flags.end() if flags else 0
+    depth, parts = 0, []
+    for token in _TOKEN.finditer(pattern):
+        depth += (pattern[token.start()] == "(" and not token["nothing"]) - bool(token["close"])
+        if token["bar"] and not depth:
+            parts.append(pattern[start : token.start()])
+            start = token.end()
+    parts.append(pattern[start:])
+    if any(map(_NUMBERED.search, parts[1:])):  # Only the first keeps the numbers of its groups.
+        return [Branch(pattern, [])]
+    return [_branch(pattern[:head] + part) for part in parts]
+
+
+def _branch(pattern: str) -> Branch:
+    whole = _read(pattern, "")
+    needs = [each for each in whole.offered if all(each)] if whole else []
+    return Branch(pattern, sorted(needs, key=lambda each: (-min(_shortest(each), 4), len(each))))
+
+
 def required_literals(pattern: str, avoid: str = "") -> list[str]:
     """Lower-case texts, one of which is in every match. Empty if there are none worth seeking.
 
     Where the pattern leaves a choice, it falls on texts that are not in the lower-case `avoid`.
     """
+    whole = _read(pattern, avoid)
+    literals = whole.required if whole else _ANYTHING
+    return list(dict.fromkeys(literals)) if _shortest(literals) >= 2 else []
+
+
+def _read(pattern: str, avoid: str) -> "_Group | None":
     if _VERBOSE.search(pattern):
-        return []
+        return None
     group, outer = _Group(avoid), []
     for text, opening, bar, nothing, close, pair, repeat in _TOKEN.findall(pattern):
         if text:
@@ -54,8 +95,7 @@ def required_literals(pattern: str, avoid: str = "") -> list[str]:
         elif not nothing:
             group.end_run()
     group.end_branch()
-    literals = group.required
-    return list(dict.fromkeys(literals)) if not outer and _shortest(literals) >= 2 else []
+    return None if outer else group
 
 
 class _Group:
@@ -63,9 +103,12 @@ class _Group:
 
     def __init__(self, avoid: str, *, lookaround: bool = False) -> None:
         self.required: list[str] = []
+        self.offered: list[list[str]] = []
+        """If it has one branch: sets of texts, of each of which a match holds one."""
         self._avoid = avoid
         self._lookaround = lookaround
         self._exact = True
+        self._branches = 0
         self._run = self._best = _ANYTHING
         self._best_worth = _WORTHLESS
 
@@ -83,7 +126,9 @@ class _Group:
         self._run, self._exact = _ANYTHING, False
 
     def end_branch(self) -> None:
+        self._branches += 1
         if self._exact:
+            self.offered.append(self._run)
             self.required += self._run
         else:
             self._offer(self._run)
@@ -101,10 +146,12 @@ class _Group:
             self.end_run()
             if not repeat.startswith(_OPTIONAL):
                 self._offer(inner.required)
+                self.offered += inner.offered if inner._branches == 1 else []
 
     def _offer(self, literals: list[str]) -> None:
         if literals is _ANYTHING:
             return
+        self.offered.append(literals)
         shortest = _shortest(literals)
         rare = shortest > 2 and not (self._avoid and any(each in self._avoid for each in literals))
         worth = rare, min(shortest, _LONG_ENOUGH), -len(literals), shortest
