@@ -24,6 +24,16 @@ _NO_FAULT = frozenset(
 )
 
 
+class ReadTo(msgspec.Struct, frozen=True):
+    """How long a log was when it was read, so that what is appended can be told apart."""
+
+    path: str
+    size: int
+    changed_at: float
+    digest: bytes
+    """Of its first and last bytes."""
+
+
 class Reading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What came of reading an attempt's logs."""
 
@@ -42,12 +52,34 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     remedy: str | None = None
     """What an administrator can do about that, in sentences."""
 
+    read_to: tuple[ReadTo, ...] = ()
+
     closed_to_us: bool = False
     """The log was refused to finishd's own account, which may not act as the job's owner."""
 
     @classmethod
     def unread(cls, file: str, why: str) -> "Reading":
         return cls(problem=f"its log {file[:500]} could not be read: {why}")
+
+
+def of_a_shared_log(reading: Reading) -> Reading:
+    """Any line may be another job's, so none restarts this one, or blames a rank or a node."""
+    log = reading.verdict
+    if log is None:
+        return reading
+    if log.action is Action.STOP:
+        log = replace(log, summary=f"{log.summary} Other jobs wrote to this log too.")
+    else:
+        log = Verdict(
+            action=Action.UNKNOWN,
+            cause=Cause.UNKNOWN,
+            summary="Other jobs wrote to its log at the same time, so any line may be theirs.",
+            advice="Give each job a log of its own, with the job's id in its name.",
+            decided_by=DecidedBy.NONE,
+            evidence=log.evidence,
+        )
+    log = replace(log, rank=None, suspect_nodes=(), progress=None, resumable=None)
+    return Reading(verdict=log, guessed=True, reason_verdict=reading.reason_verdict)
 
 
 def needs_model(ending: Ending, fact: Fact, reading: Reading) -> bool:

@@ -35,6 +35,8 @@ class SchedulerView(msgspec.Struct, frozen=True, kw_only=True):
 
     failed: bool | None = None
     """False for a completed attempt."""
+    slurm_id: int | None = None
+    """The number by which Slurm's own lines name the job."""
     started_at: datetime | None = None
     """Converted to the cluster's own time zone, in which Slurm writes to a job's log."""
     elapsed_s: int | None = None
@@ -84,7 +86,8 @@ def analyze(
     """
     known, limits = known or SchedulerView(), limits or Limits()
     deadline = time.monotonic() + (math.inf if limits.timeout_s is None else limits.timeout_s)
-    attempt = Known(known.started_at and known.started_at.replace(tzinfo=None), known.elapsed_s)
+    started_at = known.started_at and known.started_at.replace(tzinfo=None)
+    attempt = Known(started_at, known.elapsed_s, known.slurm_id)
 
     def conclude(number: int, timeline: Timeline) -> Cycle:
         return replace(build_verdict(number, timeline, scanner, nodes=known.nodes), trace=())

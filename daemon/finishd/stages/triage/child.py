@@ -1,8 +1,10 @@
 """A reader process: it opens logs as their owners, and puts them to the rules."""
 
 import contextlib
+import hashlib
 import io
 import os
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -14,9 +16,11 @@ from finishd.follow.pattern import Pattern
 from finishd.model.verdict import Verdict
 from finishd.stages.triage.named import more_logs, with_checkpoints
 from finishd.stages.triage.wire import Request, Setup
-from finishd.triage.combine import OVERWRITTEN, READ_AS_OWNER, Reading
+from finishd.triage.combine import OVERWRITTEN, READ_AS_OWNER, Reading, ReadTo
 from finishd.triage.logs import Limits, Log, Scanner, SchedulerView, analyze
 from finishd.triage.rules.rule import Role
+
+_DIGEST_BYTES = 4096
 
 
 class _Reader:
@@ -39,20 +43,27 @@ class _Reader:
     def _read_logs(self, request: Request) -> Reading:
         unread = Reading()
         logs: dict[tuple[int, int], Log] = {}
+        ends: list[ReadTo] = []
         with contextlib.ExitStack() as opened:
             for path in (*request.files, *more_logs(self._opener, request)):
                 try:
                     file = opened.enter_context(self._opener.open(path, request.owner))
                     status = os.fstat(file.fileno())
+                    digest = _digest(file, status.st_size)
                 except PermissionError:
                     unread = self._refused(path, request.owner)
                 except OSError as error:
                     unread = Reading.unread(path, error.strerror or str(error))
                 else:
-                    if status.st_mtime < (request.written_since or status.st_mtime):
+                    before = next((each for each in request.before if each.path == path), None)
+                    read_to = ReadTo(path, status.st_size, status.st_mtime, digest)
+                    too_old = status.st_mtime < (request.written_since or status.st_mtime)
+                    if too_old or before == read_to:
                         unread = Reading.unread(path, "it is older than this attempt")
                         continue
-                    log = Log(file, path, request.start_offset, request.end_offset)
+                    ends.append(read_to)
+                    start = _appended_at(file, before, read_to) or request.start_offset
+                    log = Log(file, path, start, request.end_offset)
                     logs.setdefault((status.st_dev, status.st_ino), log)
             if not logs:
                 unmatched = Reading(problem="no file that it wrote matches its finishd:log=")
@@ -61,6 +72,7 @@ class _Reader:
                 return Reading(problem=OVERWRITTEN)
             known = SchedulerView(
                 failed=request.failed,
+                slurm_id=request.slurm_id,
                 started_at=request.started_at,
                 elapsed_s=request.elapsed_s,
                 timed_out_at=request.timed_out_at,
@@ -77,6 +89,7 @@ class _Reader:
             guessed=analysis.is_guess,
             without_gpu=analysis.cycles[-1].without_gpu,
             excerpt=excerpt,
+            read_to=tuple(ends),
         )
 
     def _refused(self, path: str, owner: str | int | None) -> Reading:
@@ -109,6 +122,20 @@ class _Reader:
         log = Log(io.BytesIO(reason.encode(errors="replace")), "HoldReason")
         verdict = analyze(self._scanner, [log], SchedulerView(failed=True), one_cycle=True).verdict
         return verdict if verdict.rule in self._specific else None
+
+
+def _digest(file: BinaryIO, size: int) -> bytes:
+    part = min(size, _DIGEST_BYTES)
+    ends = (os.pread(file.fileno(), part, offset) for offset in (0, size - part))
+    return hashlib.blake2b(b"".join(ends), digest_size=16).digest()
+
+
+def _appended_at(file: BinaryIO, before: ReadTo | None, now: ReadTo) -> int | None:
+    """Where the attempt's own output begins, unless it wrote the file anew."""
+    with contextlib.suppress(OSError):
+        if before and now.size > before.size and _digest(file, before.size) == before.digest:
+            return before.size
+    return None
 
 
 def _is_overwritten(log: Log, request: Request) -> bool:

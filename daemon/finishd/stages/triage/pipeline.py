@@ -34,8 +34,9 @@ from finishd.schedulers import SCHEDULERS, fact_of
 from finishd.stages.triage.locate import Located, Locator, request_for_output
 from finishd.stages.triage.reach import Reach
 from finishd.stages.triage.wire import Request, Setup
+from finishd.stages.triage.writers import Writers
 from finishd.store.database import FILE_NAME
-from finishd.triage.combine import Reading, combine, needs_model
+from finishd.triage.combine import Reading, combine, needs_model, of_a_shared_log
 from finishd.triage.llm import Model, Opinion, with_opinion
 from finishd.triage.llm.endpoint import KEY_FILES, find_endpoint
 from finishd.triage.rules.load import load_rules
@@ -94,6 +95,7 @@ class Pipeline(Generic[Token]):
         self._at_model: set[Future[Opinion]] = set()
         self._verdicts = Counter(verdicts=0, logs_unread=0, logs_closed=0)
         self._reach = Reach()
+        self._writers = Writers()
 
     @property
     def load(self) -> int:
@@ -168,8 +170,12 @@ class Pipeline(Generic[Token]):
             self._conclude(case, found)
             return None
         started_at = None if ending.from_output else ending.started_at
+        request = found if isinstance(found, Request) else Request(files=())
+        self._writers.note(ending, request.files)
         request = replace(
-            found if isinstance(found, Request) else Request(files=()),
+            request,
+            before=self._writers.before(ending, request.files),
+            slurm_id=_slurm_id(ending),
             reason=fact.reason,
             failed=None if ending.from_output else fact.cause is not Cause.COMPLETED,
             started_at=started_at and started_at.astimezone(zone),
@@ -192,6 +198,9 @@ class Pipeline(Generic[Token]):
                 reply = Reading.unread(", ".join(asked.files or asked.log_globs), reply.reason)
             if asked.files:
                 self._reach.note(case.ending.user, reply, recent=is_recent(case.ending))
+            self._writers.note_read(case.ending, reply.read_to)
+            if self._writers.is_shared(case.ending, asked.files):
+                reply = of_a_shared_log(reply)
             reading = replace(reply, problem=problem) if problem else reply
             if reading.verdict and needs_model(case.ending, case.fact, reading):
                 self._ask_model(case, reading)
@@ -235,6 +244,13 @@ class Pipeline(Generic[Token]):
 
 def _log_failure(reason: str) -> None:
     log.warning("llm_failed", reason=reason)
+
+
+def _slurm_id(ending: Ending) -> int | None:
+    """The number in Slurm's own lines. Each component of a heterogeneous job has another."""
+    number = ending.details.get("raw_job_id")
+    alone = not (ending.from_output or ending.details.get("het_job_id"))
+    return number if alone and isinstance(number, int) and str(number) != ending.array_id else None
 
 
 def group_of(ending: Ending) -> tuple[str | None, str | None]:

@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from finishd.triage.combine import ReadTo
 from finishd.triage.rules.rule import Rule
 
 
@@ -26,6 +27,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     checkpoint_globs: tuple[str, ...] = ()
     start_offset: int = 0
     end_offset: int | None = None
+    before: tuple[ReadTo, ...] = ()
+    """How far the files reached before the attempt began."""
     written_since: float | None = None
     """A file unchanged since this time is an earlier attempt's, as when HTCondor sent none back."""
     written_by: float | None = None
@@ -33,7 +36,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     reason: str | None = None
     """The scheduler's words, to be put to the rules as well."""
     failed: bool | None = None
-    """This and the next four are those of `SchedulerView`."""
+    """This and the next five are those of `SchedulerView`."""
+    slurm_id: int | None = None
     started_at: datetime | None = None
     elapsed_s: int | None = None
     timed_out_at: datetime | None = None

@@ -8,7 +8,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from finishd.model.verdict import Action, Cause, Evidence, Progress
-from finishd.triage.rules.rule import Role, Trait
+from finishd.triage.rules.rule import Role, Trait, named_in
+from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.chunks import DIGITS
 from finishd.triage.scan.hit import RECORD_BYTES, Hit
 from finishd.triage.scan.markers import Marker
@@ -35,6 +36,7 @@ class Known(NamedTuple):
 
     started_at: datetime | None = None
     elapsed_s: float | None = None
+    slurm_id: int | None = None
 
 
 @dataclass(kw_only=True)
@@ -67,7 +69,7 @@ class TimelineBuilder:
 
     def __init__(self, file: str | None, known: Known, search: StepSearch) -> None:
         self._file = file
-        self._started_at = known.started_at
+        self._started_at, self._slurm_id = known.started_at, known.slurm_id
         self._long_s = min(LONG_S, (known.elapsed_s or LONG_S) + _CLOCK_SLACK_S)
         self._search = search
         self._opening: bytes | None = None
@@ -169,6 +171,9 @@ class TimelineBuilder:
         return Marker.START in line.markers and self._ending is not None
 
     def _is_before_the_attempt(self, hit: Hit) -> bool:
+        named = self._slurm_id and TERMS["foreign.slurm_job"].search(hit.text)
+        if named and int(named_in(named, "job") or 0) != self._slurm_id:
+            return True
         at = cancelled_at(hit)
         if at is None or self._started_at is None:
             return False
