@@ -1,12 +1,14 @@
-"""`finishd analyze` on a long training log against ripgrep, and on logs meant to hurt."""
+"""`finishd analyze` against ripgrep and the release, and on logs meant to hurt."""
 
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from benchmarks.measure import FINISHD, Figure, Usage, run_timed
+from tests.support.release import unpack_release
 
 MAKE_LOG = Path(__file__).parents[1] / "tests" / "lab" / "make-training-log"
 ANALYZE = [*FINISHD, "analyze", "--no-llm", "--json"]
@@ -26,29 +28,56 @@ CANCELLED AT; Exited with exit code \d+; MPI_ABORT; [Ll]oss is NaN; 5\d\d Server
 
 
 def run(scratch: Path) -> Iterator[Figure]:
-    yield from _training_log(scratch / "train.log")
+    release = unpack_release(scratch / "release")
+    yield from _training_log(scratch / "train.log", release)
     yield from _growth("Every line an error", scratch / "errors.log", ERROR)
     yield from _growth("One line", scratch / "line.log", b"lorem ipsum dolor sit amet ")
     (scratch / "small.log").write_bytes(ERROR)
-    small = _best([*ANALYZE, scratch / "small.log"], 5)
-    yield Figure(
-        work="Analyse a small log",
+    yield _against("Analyse a small log", [scratch / "small.log"], release, most=1, rounds=15)
+    yield from _real_logs(release)
+    logs = [scratch / f"failed-{number}.log" for number in range(200)]
+    for number, log in enumerate(logs):
+        size_mb = f"{0.9 + number / 1000:.3f}"
+        subprocess.check_output([sys.executable, MAKE_LOG, size_mb, log])
+    yield _against("Analyse 200 failed logs of 1 MB", logs, release, most=0.33)
+
+
+def _real_logs(release: Mapping[str, str]) -> Iterator[Figure]:
+    folder = os.environ.get("REAL_LOGS")
+    if not folder or not (logs := sorted(Path(folder).glob("*.log"))):
+        print("Real logs skipped: set REAL_LOGS to a folder of *.log files.", file=sys.stderr)
+        return
+    size_mb = sum(log.stat().st_size for log in logs) / 1e6
+    yield _against(f"Analyse {len(logs)} real logs, {size_mb:.0f} MB", logs, release, most=0.33)
+
+
+def _against(
+    work: str, logs: list[Path], release: Mapping[str, str], *, most: float, rounds: int = 5
+) -> Figure:
+    """The least CPU time of each. They take turns, so that a busy machine slows both."""
+    turns = [
+        [run_timed([*ANALYZE, *logs], env).cpu_s for env in ({}, release)] for _ in range(rounds)
+    ]
+    ours, released = map(min, zip(*turns, strict=True))
+    return Figure(
+        work=f"{work}: CPU time",
         unit="s",
-        ours=small.wall_s,
-        baseline=_best([*FINISHD, "--version"], 5).wall_s,
-        baseline_name="finishd --version",
-        target="under 0.5 s",
-        met=small.wall_s < 0.5,
+        ours=ours,
+        baseline=released,
+        baseline_name="the release",
+        target=f"at most {most}",
+        met=ours <= most * released,
     )
 
 
-def _training_log(log: Path) -> Iterator[Figure]:
+def _training_log(log: Path, release: Mapping[str, str]) -> Iterator[Figure]:
     truth = json.loads(subprocess.check_output([sys.executable, MAKE_LOG, "500", log]))
     verdict = json.loads(subprocess.check_output([*ANALYZE, log]))["verdict"]
     assert (verdict["rank"], verdict["suspect_nodes"]) == (truth["rank"], [truth["node"]]), verdict
     patterns = [f"-e{each}" for line in PATTERNS.strip().split("\n") for each in line.split("; ")]
     assert len(patterns) == 50
     ours, ripgrep = _best([*ANALYZE, log], 3), _best(["rg", "-c", *patterns, log], 3)
+    yield _against("Analyse a 500 MB training log", [log], release, most=1)
     log.unlink()
     yield Figure(
         work="Analyse a 500 MB training log",
