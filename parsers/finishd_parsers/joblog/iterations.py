@@ -11,10 +11,11 @@ import msgspec
 _NUMBER = r"(\d{1,15}(?:\.\d{0,20})?(?:e[+-]?\d{1,2})?)(?!\.?\d)"
 _FLAGS = re.IGNORECASE | re.ASCII
 
-_POSITION = re.compile(r"iteration\s{1,20}(\d{1,15})\s{0,20}/\s{0,20}(\d{1,15})", _FLAGS)
-_ELAPSED = re.compile(rf"elapsed time per iteration \((ms|s)\):\s*{_NUMBER}", _FLAGS)
-_TFLOPS = re.compile(rf"(?:\(TFLOP/s/GPU\)|\bTFLOPs):\s*{_NUMBER}", _FLAGS)
-_STEP_TIME = re.compile(rf"Step Time\s*:\s*{_NUMBER}\s*s\b", _FLAGS)
+# These four are sought in lower case, which is several times as fast as ignoring case.
+_POSITION = re.compile(r"iteration\s{1,20}(\d{1,15})\s{0,20}/\s{0,20}(\d{1,15})", re.ASCII)
+_ELAPSED = re.compile(rf"elapsed time per iteration \((ms|s)\):\s*{_NUMBER}", re.ASCII)
+_TFLOPS = re.compile(rf"tflop(?:(?<=\(tflop)/s/gpu\)|(?<=\btflop)s):\s*{_NUMBER}", re.ASCII)
+_STEP_TIME = re.compile(rf"step time\s*:\s*{_NUMBER}\s*s\b", re.ASCII)
 _STEP_TFLOPS = re.compile(rf"GPU utilization:\s*{_NUMBER}\s*(?:MODEL_)?TFLOP/s/GPU", _FLAGS)
 _EFFECTIVE_TFLOPS = re.compile(rf"Effective Tera Flops per GPU:\s*{_NUMBER}", _FLAGS)
 # --timing-log-option gives a pair (minmax), one number (max), or a line for each rank (all).
@@ -59,13 +60,14 @@ class SavedCheckpoint(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def parse_iteration(line: str) -> Iteration | None:
+    line = line.lower()
     if elapsed := _ELAPSED.search(line):
         position, tflops = _POSITION.search(line), _TFLOPS.search(line)
         return Iteration(
             style="megatron",
             number=int(position[1]) if position else None,
             total=int(position[2]) if position else None,
-            time_ms=float(elapsed[2]) * (1 if elapsed[1].lower() == "ms" else 1000),
+            time_ms=float(elapsed[2]) * (1 if elapsed[1] == "ms" else 1000),
             tflops_per_gpu=float(tflops[1]) if tflops else None,
         )
     if step := _STEP_TIME.search(line):

@@ -4,7 +4,7 @@ from finishd.model.verdict import Action, Cause
 from finishd.triage.cause.discard import MANY_STEPS, NEAR_LINES, NO_KILL_BRINGS, standing, was_death
 from finishd.triage.cause.ending import believed_success, cut_at_ending, explains_ending, spoils
 from finishd.triage.cause.finding import Finding
-from finishd.triage.cause.tiers import TIERS, Band, sort_key, tier_of
+from finishd.triage.cause.tiers import TIERS, seems_survived, sort_key, tier_of
 from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.hit import CONTAGIOUS, ERRORS, Hit
 from finishd.triage.timeline.aftermath import STRETCH_LINES
@@ -35,7 +35,7 @@ def find_root(timeline: Timeline, failed: bool | None) -> Finding:
 def _shows_failure(hit: Hit) -> bool:
     if hit.role in (Role.SYMPTOM, Role.ENDING):
         return not hit.is_mild and hit.calm < NEAR_LINES
-    return hit.is_grave and (hit.is_fatal or tier_of(hit).band is not Band.DOUBTFUL)
+    return hit.is_grave and (hit.is_fatal or not seems_survived(hit))
 
 
 def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool | None) -> None:
@@ -56,7 +56,7 @@ def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool |
         errors = [hit for hit in errors if explains_ending(hit, ending, live)]
     elif failed is False:
         finding.note("ending", "the scheduler says that the job completed")
-        errors = [h for h in errors if h.is_grave and tier_of(h).band is not Band.DOUBTFUL]
+        errors = [h for h in errors if h.is_grave and not seems_survived(h)]
         ending = next((hit for hit in timeline.report if hit.role is Role.SUCCESS), None)
     else:
         finding.note("ending", "a failure" if finding.failed else "the log shows none")
@@ -68,7 +68,7 @@ def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool |
         finding.note("rank", f"{tier.band.name.lower()}, burst {hit.burst}: {tier.name}", hit)
     finding.root = errors[0] if errors else ending
     if errors:
-        finding.doubtful = tier_of(errors[0]).band is Band.DOUBTFUL
+        finding.doubtful = seems_survived(errors[0])
         _veto(finding, errors[0], live, timeline)
 
 
@@ -108,11 +108,11 @@ def _reasons_to_fail(
         if (failed or not hit.is_mild)
         and not (hit.role is Role.SYMPTOM and cancelled is not None and hit.place > cancelled)
     ]
-    sure = [hit for hit in reasons if tier_of(hit).band is not Band.DOUBTFUL]
+    sure = [hit for hit in reasons if not seems_survived(hit)]
     if unharmed:
         return sure
     outlived = [hit for hit in timeline.hits if failed and hit.is_grave and hit not in live]
-    doubtful = [hit for hit in reasons + outlived if tier_of(hit).band is Band.DOUBTFUL]
+    doubtful = [hit for hit in reasons + outlived if seems_survived(hit)]
     return sure + [hit for hit in doubtful if _may_still_be_why(hit, failed)]
 
 

@@ -2,7 +2,7 @@
 
 from finishd.model.verdict import Action, Cause
 from finishd.triage.cause.discard import FAR_LINES, NEAR_LINES
-from finishd.triage.cause.tiers import Band, tier_of
+from finishd.triage.cause.tiers import seems_survived
 from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.hit import CONTAGIOUS, ERRORS, Hit
 from finishd.triage.timeline.aftermath import FEW_LINES, STRETCH_LINES
@@ -32,7 +32,7 @@ def explains_ending(error: Hit, ending: Hit, before: list[Hit]) -> bool:
     """Whether the job was already dead or stuck of `error` when the scheduler ended it."""
     if ending.cause is Cause.PREEMPTED or error.cause in _ENDINGS or error.is_mild:
         return False
-    if error.steps > ending.steps or tier_of(error).band is Band.DOUBTFUL:
+    if error.steps > ending.steps or seems_survived(error):
         return False
     stops = error.cause.action is Action.STOP
     if ending.cause is Cause.NODE_FAILURE:

@@ -102,7 +102,7 @@ _SURVIVED = Tier("seemed survived", Band.DOUBTFUL, lambda h: True)
 
 def tier_of(hit: Hit) -> Tier:
     """`hit` is an error, or a symptom that names a cause."""
-    if _seems_survived(hit):
+    if seems_survived(hit):
         return _SURVIVED
     return next(t for t in TIERS if t.holds(hit) and (t.band is Band.ECHO or not hit.is_mild))
 
@@ -115,7 +115,7 @@ def sort_key(hit: Hit) -> tuple[int, int, int, int]:
     return tier.band, hit.burst, TIERS.index(tier), hit.place
 
 
-def _seems_survived(hit: Hit) -> bool:
+def seems_survived(hit: Hit) -> bool:
     if hit.calm >= MANY_LINES or (hit.steps >= SURVIVED_STEPS and not hit.left_others_running):
         return True
     if hit.is_mild:

@@ -1,14 +1,17 @@
 """A regular expression of which only those alternatives are compiled and run that a line can match.
 
 Python takes milliseconds to compile a long list of alternatives, and then tries each at every
-character. Few lines hold the plain text of any, and finding that out takes a microsecond.
+character. Few lines hold the plain text of any. Finding that out takes microseconds, and is done
+once for all lines that differ only in their digits, as those of each rank and each step do.
 """
 
 import functools
 import re
 import sys
 
-from finishd.triage.rules.literals import Branch, branches_of
+from finishd.triage.rules.literals import branches_of
+
+_Regexes = tuple[re.Pattern[str], ...]
 
 
 class Expression:
@@ -16,34 +19,62 @@ class Expression:
 
     def __init__(self, pattern: str, flags: int = 0) -> None:
         self._flags = flags
-        self._branches = branches_of(pattern)
-        self._regexes: dict[str, re.Pattern[str]] = {}
+        self._branches = [
+            (branch.pattern, [list(map(_shape_of, either)) for either in branch.needs])
+            for branch in branches_of(pattern)
+        ]
         self._firsts = tuple(
-            {text: None for each in self._branches for text in (each.needs or [[""]])[0]}
+            {text: None for _, needs in self._branches for text in (needs or [[""]])[0]}
         )
 
     def search(self, text: str, start: int = 0, end: int = sys.maxsize) -> re.Match[str] | None:
-        holds = text.lower().__contains__
-        if not any(map(holds, self._firsts)):
-            return None
+        shape, known = _known_of_text(text)
+        if (regexes := known.get(self)) is None:
+            regexes = known[self] = self._possible(shape)
         first = None
-        for branch in self._branches:
-            for either in branch.needs:
-                if not any(map(holds, either)):
-                    break
-            else:
-                match = self._regex(branch).search(text, start, end)
-                if match and (first is None or match.start() < first.start()):
-                    first = match
+        for regex in regexes:
+            match = regex.search(text, start, end)
+            if match and (first is None or match.start() < first.start()):
+                first = match
         return first
 
-    def _regex(self, branch: Branch) -> re.Pattern[str]:
-        if (regex := self._regexes.get(branch.pattern)) is None:
-            regex = self._regexes[branch.pattern] = re.compile(branch.pattern, self._flags)
-        return regex
+    def _possible(self, shape: str) -> _Regexes:
+        for text in self._firsts:
+            if text in shape:
+                break
+        else:
+            return ()
+        possible = []
+        for pattern, needs in self._branches:
+            for either in needs:
+                for text in either:
+                    if text in shape:
+                        break
+                else:
+                    break
+            else:
+                possible.append(_compiled(pattern, self._flags))
+        return tuple(possible)
 
 
 @functools.cache
 def expression_of(pattern: str) -> Expression:
     """A rule's, to which only ASCII has letters and digits."""
     return Expression(pattern, re.ASCII)
+
+
+_compiled = functools.cache(re.compile)
+
+
+def _shape_of(text: str) -> str:
+    return text.lower().encode("ascii", "replace").translate(None, b"0123456789").decode()
+
+
+@functools.lru_cache(maxsize=256)
+def _known_of_text(text: str) -> tuple[str, dict[Expression, _Regexes]]:
+    return _known_of_shape(_shape_of(text))
+
+
+@functools.lru_cache(maxsize=512)
+def _known_of_shape(shape: str) -> tuple[str, dict[Expression, _Regexes]]:
+    return shape, {}

@@ -99,18 +99,22 @@ def count_lines(data: bytes) -> int:
 def chunks(blocks: Iterable[bytes], first_line: int = 1) -> Iterator[Chunk]:
     """Regroup `blocks` at line ends. A line longer than a block is cut into overlapping parts."""
     _keep_freed_blocks()
-    rest, line = b"", first_line
+    rest, chunk = b"", None
+
+    def next_line() -> int:
+        return chunk.line_at(len(chunk.data)) if chunk else first_line
+
     for block in narrowed(iter(blocks)):
         cut = block.rfind(b"\n") + 1
         if not cut and len(rest) + len(block) <= BLOCK_BYTES:
             rest += block
             continue
         cut = cut or block.rfind(b"\r") + 1
-        chunk = Chunk(b"".join((rest, memoryview(block)[: cut or None])), line)
+        chunk = Chunk(b"".join((rest, memoryview(block)[: cut or None])), next_line())
         rest = block[cut:] if cut else block[-_WINDOW:]
-        line = chunk.line_at(len(chunk.data))
         yield chunk
     if rest:
+        line = next_line()
         only_returns = line == first_line and rest.endswith(b"\r")
         yield Chunk(rest.replace(b"\r", b"\n") if only_returns else rest, line)
 

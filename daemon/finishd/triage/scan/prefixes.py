@@ -3,18 +3,20 @@
 import re
 from typing import NamedTuple
 
+from finishd.triage.rules.expression import Expression
+
 _PREFIX = re.compile(
     r"(?: {0,6}\d{1,6}: |\[[^\]]{1,60}\](?:(?:<std\w+>)?: ?| )|\([^)]{0,80}pid=[^)]{1,80}\) "
     r"|\d{4}-\d\d-\d\dT[\d:.]+Z )*"
 )
 _HOST = r"([A-Za-z][\w.-]{0,80})"
 _TASK = re.compile(r" {0,6}(\d{1,6}): ")
-_RANK = re.compile(
+_RANK = Expression(
     r"\[rank ?(\d{1,7})\]|\[\d+,(\d{1,7})\]<std|[\[(](?:[^\]]{0,60} )?rank[ =:]+(\d{1,7})[\])]",
     re.IGNORECASE,
 )
 _LOCAL = re.compile(r"\[default\d+\]|pid=\d+")
-_HOSTS = re.compile(
+_HOSTS = Expression(
     rf"(?:^|[ :\]]){_HOST}:\d+:\d+ \[\d+\] "  # NCCL
     rf"|\[(?!rank|default|pid|tid|line){_HOST}(?<!\.py)(?<!\.c)(?<!\.cc)(?<!\.cu)(?<!pp)(?<!\.h)"
     r":\d+(?::\d+: ?\d+| *:\d+)?\]"  # Open MPI, UCX and torchrun's --tee

@@ -17,10 +17,11 @@ from finishd.triage.rules.literals import required_literals
 _BYTES_BEFORE_COMPILING = 32 * 1024
 _BYTES_PER_CALL = 200
 # Checking this many lines in vain costs about as much as compiling anew.
-_MISSES_TO_RECOMPILE = 10_000
-_MISSES_TO_PROMOTE = 80
+_MISSES_TO_RECOMPILE = 30_000
+_MISSES_TO_PROMOTE = 240
 _SAMPLE_BYTES = 32 * 1024
-_SAMPLE_WEIGHT = 10
+_SAMPLE_PIECES = 8
+_SAMPLE_WEIGHT = 30
 _TUNING_BYTES = 128 * 1024**2
 _SHORTEST_CUT, _LONGEST_CUT = 11, 20
 _FLOOD = 1000
@@ -113,7 +114,7 @@ class Search:
         if self._database and len(data) < _SAMPLE_BYTES:
             return
         self._bytes_until_tuning = _TUNING_BYTES
-        sample = data[-_SAMPLE_BYTES:].decode() if len(data) >= _SAMPLE_BYTES else ""
+        sample = _sample_of(data)
         lowered = sample.lower()
         common = {lowered[start : start + 3] for start in range(len(sample))}
         unlike = len(common - self._common) > len(common) / 2
@@ -280,6 +281,14 @@ class _Database:
             for index in self._owners[expression]:
                 ends[index] = sorted(ends[index] + offsets) if index in ends else offsets
         return ends
+
+
+def _sample_of(data: bytes) -> str:
+    """Pieces from all over, since a log's end is unlike the rest."""
+    if len(data) < _SAMPLE_BYTES:
+        return ""
+    size, stride = _SAMPLE_BYTES // _SAMPLE_PIECES, len(data) // _SAMPLE_PIECES
+    return "\n".join(data[n * stride : n * stride + size].decode() for n in range(_SAMPLE_PIECES))
 
 
 def _cut_back(literal: str, common: set[str]) -> str:

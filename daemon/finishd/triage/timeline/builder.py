@@ -28,6 +28,7 @@ _TRACEBACK_LINES = 300
 _MESSAGE_LINES = 12
 _BANNERS = (Marker.JOB_START, Marker.START)
 _SAME_ENDING = timedelta(seconds=5)
+_VISIBLE = re.compile(rb"\S")
 _CANCELLED_AT = re.compile(r"CANCELLED AT (\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)")
 
 
@@ -273,7 +274,7 @@ class TimelineBuilder:
     def _keep_tail(self, span: Span) -> None:
         chunk, start, end = span
         if self._timeline.empty:
-            self._timeline.empty = not chunk.data[start:end].strip()
+            self._timeline.empty = not _VISIBLE.search(chunk.data, start, end)
             self._timeline.first_line = chunk.line_at(start)
         self._tail.add(span)
 

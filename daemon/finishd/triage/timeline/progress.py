@@ -16,7 +16,7 @@ ENOUGH = 60
 
 _RECENT = 100
 _FOR_A_RHYTHM = 12
-_FIRST_WINDOW_BYTES = 4096
+_FIRST_WINDOW_BYTES, _LARGEST_WINDOW_BYTES = 4096, 16384
 _MOST_IN_VAIN = 300
 _COUNTERS = re.compile(r"(?<![\d.:])\d+(?![\d.:])")
 
@@ -114,7 +114,7 @@ class Steps:
                         yield chunk, before, step
                     else:
                         in_vain += 1
-            before, size = min(before, low), 2 * size
+            before, size = min(before, low), min(2 * size, _LARGEST_WINDOW_BYTES)
 
 
 def times_ms(steps: Sequence[Step]) -> list[float]:
