@@ -71,6 +71,7 @@ class Baseline:
         self._accused: dict[str, set[str]] = defaultdict(set)
         self._spared: dict[str, set[str]] = defaultdict(set)
         self._failures: dict[Job, list[Ended]] = defaultdict(list)
+        self._blamed: dict[str, frozenset[str]] = {}
         mishaps, ends = set(), []
         for each in attempts:
             if each.victim_of or not each.nodes:
@@ -135,8 +136,14 @@ class Baseline:
 
     def follows_the_job(self, failure: Ended, node: str) -> bool:
         """Whether the job has also failed this way where the node was not to blame."""
-        others = self._failures.get(job_of(failure), ())
-        return any(each.cause is failure.cause and node not in blamed(each) for each in others)
+        others = (each for each in self._failures.get(job_of(failure), ()) if each is not failure)
+        return any(each.cause is failure.cause and not self._blames(each, node) for each in others)
+
+    def _blames(self, failure: Ended, node: str) -> bool:
+        """Each node of a wide job asks, so its nodes are gone through only once."""
+        if failure.attempt_id not in self._blamed:
+            self._blamed[failure.attempt_id] = frozenset(blamed(failure))
+        return node in self._blamed[failure.attempt_id]
 
     def _totals_without(self, node: str) -> list[float]:
         if node not in self._totals:
