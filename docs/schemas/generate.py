@@ -25,7 +25,7 @@ KINDS = {
     "node": ("event", ["suspected", "drained", "returned"], "What became of a bad node."),
 }
 # Left out of a message that they do not apply to.
-OPTIONAL = {"array_id"}
+OPTIONAL = {"array_id", "checkpoint_saved_at", "collectives"}
 # A decision that was stored or queued before an upgrade lacks these.
 OPTIONAL_IN = {"Decision": {"waits_for", "incident_id", "revision_id"}}
 
