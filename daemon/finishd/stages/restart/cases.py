@@ -126,7 +126,10 @@ class Cases:
             clusters = {case.verdict.cluster for case in cases}
             reached = set(filter(control.reaches, clusters))
             job_ids = [case.verdict.job_id for case in cases if case.verdict.cluster in reached]
+            asked_at = time.monotonic()
             jobs = dict(self.schedulers.look_up(scheduler, job_ids))
+            # The rest would be looked up again, so a slow answer is used for as long as it took.
+            deadline = max(deadline, 2 * time.monotonic() - asked_at)
             while waiting:
                 if granted := self._decline_up_to_a_restart(waiting, reached, jobs):
                     self._grant(waiting[0], *granted)

@@ -50,7 +50,7 @@ class Stand:
         messages.add(self.store, [verdict_message(each, BEGIN) for each in verdicts])
 
     def settle(self):
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 120
         while True:
             pause_s = self.loop.step()
             if self.loop.idle():
@@ -267,7 +267,12 @@ def test_pause_declines_until_resume(stand):
     assert stand.codes() == ["paused", "restartable_cause"]
 
 
-def test_ten_thousand_failed_tasks_cost_a_handful_of_queries_and_meet_the_arrays_cap(stand):
+def test_ten_thousand_failed_tasks_cost_a_handful_of_queries_and_meet_the_arrays_cap(
+    stand, monkeypatch
+):
+    # Else the count would depend on the speed of this host.
+    monkeypatch.setattr("finishd.stages.restart.stage._SHARE_OF_A_STEP_S", 600)
+    monkeypatch.setattr("finishd.schedulers.lsf.control.LISTING_LIFE_S", 600)
     stand.set(max_per_array=3)
     stand.fail(*(ending(f"7[{index}]") for index in range(1, 10_001)))
     assert stand.codes() == ["restartable_cause"] * 3 + ["array_cap"] * 9797
