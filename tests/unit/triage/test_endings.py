@@ -192,15 +192,3 @@ def hydra(rank, signal):
 )  # fmt: skip
 def test_the_rank_that_left_first_is_named_and_no_other(rank, log):
     assert verdict_of(text(*log).decode()).rank == rank
-
-
-@cases(
-    with_its_loss=("completed", "Epoch [9/10], Loss: 0.30", "Epoch [10/10], Loss: 0.29"),
-    with_a_full_bar=("completed", "Epoch 10/10", "80/80 [======] - 3s 30ms/step - loss: 0.10"),
-    only_begun=("unknown", "80/80 [======] - 3s 30ms/step - loss: 0.10", "Epoch 10/10"),
-    in_the_middle=("unknown", "Epoch [10/10], Step [100/600], Loss: 0.29"),
-    an_earlier_epoch=("unknown", "Epoch [3/10], Step [600/600], Loss: 0.29"),
-    then_a_bug=("user_code", "Epoch [10/10], Loss: 0.29", traceback(BUG)),
-)
-def test_training_that_did_its_last_epoch_has_completed(cause, log):
-    assert verdict_of(*log).cause == cause

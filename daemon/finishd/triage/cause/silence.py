@@ -1,4 +1,4 @@
-"""What its last steps say of a job: that it had long stopped working, or did all its work."""
+"""Whether a job that ran out of time had long stopped working."""
 
 import itertools
 from datetime import datetime
@@ -37,18 +37,6 @@ def silence_s(timeline: Timeline, ended_at: datetime) -> float | None:
     if silent_s < least_s + unseen_s or _is_a_zone(silent_s, 2 * pause_s + unseen_s + _LEAST_S):
         return None
     return silent_s
-
-
-def did_its_last_epoch(timeline: Timeline) -> bool:
-    """Whether the epochs, and the steps within the last, were counted to their totals."""
-    steps = timeline.steps
-    if not steps or steps[-1].number is None or steps[-1].number != steps[-1].total:
-        return False
-    epochs = (TERMS["progress.epoch_of"].search(step.text) for step in reversed(steps))
-    epoch = next(filter(None, epochs), None)
-    # A line that only names an epoch is printed as that begins.
-    only_begun = epoch and epoch.string is steps[-1].text and "." not in epoch.string[epoch.end() :]
-    return epoch is not None and epoch["step"] == epoch["total"] and not only_begun
 
 
 def _went_on(timeline: Timeline) -> bool:

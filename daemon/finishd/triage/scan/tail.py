@@ -61,8 +61,8 @@ class TailLine:
     @property
     def is_alarm(self) -> bool:
         """It sounds like a failure, though no rule matches it."""
-        failure = self._is_meant(failure_in(self._text))
-        return failure and not (self._is_chore or self._scanner.matching_rules(self._text))
+        failure = failure_in(self._text)
+        return self._is_meant(failure) and not self._scanner.matching_rules(self._text)
 
     @property
     def is_alarm_or_fatal(self) -> bool:
@@ -94,7 +94,7 @@ class TailLine:
     @property
     def is_refusal(self) -> bool:
         refusal = TERMS["tail.refusal"].search(self._text, 0, _LINE_CHARS)
-        return self._is_meant(refusal) and not self._is_chore
+        return self._is_meant(refusal) and not TERMS["tail.chore"].is_in(self._text)
 
     @property
     def is_calm(self) -> bool:
@@ -108,7 +108,7 @@ class TailLine:
     @property
     def is_excused(self) -> bool:
         """Scripts go on after a chore fails, and NVRx quotes the errors that it handles."""
-        if self._is_chore or is_nvrx_chatter(self._text):
+        if TERMS["tail.chore"].is_in(self._text) or is_nvrx_chatter(self._text):
             return True
         return any(rule.role is Role.HARMLESS for rule in self._scanner.matching_rules(self._text))
 
@@ -131,10 +131,6 @@ class TailLine:
     @property
     def is_indented_after_prefix(self) -> bool:
         return without_prefix(self._text)[:1].isspace()
-
-    @property
-    def _is_chore(self) -> bool:
-        return TERMS["tail.chore"].is_in(self._text)
 
     @functools.cached_property
     def _complaint(self) -> re.Match[str] | None:

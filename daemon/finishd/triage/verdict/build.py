@@ -10,7 +10,7 @@ from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Verdict
 from finishd.triage.cause.choose import find_root
 from finishd.triage.cause.fallback import best_hint, find_alarms, reason_of
 from finishd.triage.cause.finding import Finding, TraceStep
-from finishd.triage.cause.silence import did_its_last_epoch, silence_s
+from finishd.triage.cause.silence import silence_s
 from finishd.triage.rules.rule import Role, Trait
 from finishd.triage.scan.hit import Hit
 from finishd.triage.scan.scanner import Scanner
@@ -86,9 +86,6 @@ def build_verdict(
         verdict = _hung(silent_s, root, timeline)
     elif root:
         verdict = _explained(root, finding, timeline, nodes, reason_of(root, scanner))
-    elif failed is None and not (failure or finding.others) and did_its_last_epoch(timeline):
-        finding.note("ending", "the last epoch was done")
-        verdict = _trained(timeline)
     else:
         verdict = _unexplained(finding, timeline, alarms, failed=failed, failure=failure)
     resumable = timeline.loaded or (False if timeline.iterated else None)
@@ -124,18 +121,6 @@ def _hung(silent_s: float, ending: Hit | None, timeline: Timeline) -> Verdict:
         decided_by=DecidedBy.RULE,
         evidence=(_masked(timeline.last_step), *([_quote(ending)] if ending else ())),
         fingerprint=fingerprint.of_lines([Cause.HANG]),
-    )
-
-
-def _trained(timeline: Timeline) -> Verdict:
-    assert timeline.last_step
-    return Verdict(
-        action=Action.STOP,
-        cause=Cause.COMPLETED,
-        summary="Training did its last epoch, and the log shows no error.",
-        advice="Nothing to do.",
-        decided_by=DecidedBy.RULE,
-        evidence=(_masked(timeline.last_step),),
     )
 
 
