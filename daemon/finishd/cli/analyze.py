@@ -7,8 +7,7 @@ from typing import Any
 import click
 import msgspec
 
-from finishd.cli.options import config_option
-from finishd.cli.rules import rules_dir_option
+from finishd.cli.options import config_option, rules_dir_option
 from finishd.cli.show.analysis import show_one, show_table, show_trace
 from finishd.cli.show.progress import BytesRead
 from finishd.cli.show.text import complain, echo_json, printable

@@ -1,5 +1,6 @@
 """The `finishd` command. Each subcommand's module is imported only when it is used."""
 
+import gc
 import importlib
 import os
 import sys
@@ -105,6 +106,7 @@ def _show_crash(_kind: object, error: BaseException, _trace: object) -> None:
 
 def main() -> None:
     sys.excepthook = _show_crash
+    gc.set_threshold(20_000)  # Imports and rules make many objects, and no garbage.
     try:
         finishd(prog_name="finishd")
     except FinishdError as error:

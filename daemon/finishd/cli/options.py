@@ -11,6 +11,9 @@ config_option = click.option(
     metavar="FILE",
     help="The TOML config. Default: $FINISHD_CONFIG, else /etc/finishd/finishd.toml if it exists.",
 )
+rules_dir_option = click.option(
+    "--rules-dir", metavar="DIR", help="The site's own rules. Default: triage.rules_dir."
+)
 state_dir_option = click.option(
     "--state-dir", metavar="DIR", help="The daemon's state. Default: ~/.local/state/finishd."
 )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from finishd.cli.options import config_option, json_option
+from finishd.cli.options import config_option, json_option, rules_dir_option
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import FinishdError
@@ -24,10 +24,6 @@ from finishd.triage.rules.vocabulary import TERMS, VOCABULARY
 from finishd.triage.scan.scanner import Scanner
 
 _PATIENCE_S = 4
-
-rules_dir_option = click.option(
-    "--rules-dir", metavar="DIR", help="The site's own rules. Default: triage.rules_dir."
-)
 
 
 @click.group()

@@ -2,9 +2,10 @@
 
 import contextlib
 import functools
+import itertools
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import hyperscan
@@ -76,8 +77,7 @@ class StepSearch:
         """Rising offsets in ASCII `data`, just after where a step may stand."""
         self._bytes_searched += len(data)
         if self._bytes_searched <= _BYTES_BEFORE_COMPILING or self._database is None:
-            text = data.decode()
-            return sorted(m.end() for regex in self._regexes for m in regex.finditer(text))
+            return list(itertools.islice(self._ends_by_hand(data), 1 if first_only else None))
         ends: list[int] = []
 
         def note(_id: int, _start: int, offset: int, _flags: int, _context: object) -> bool:
@@ -88,9 +88,13 @@ class StepSearch:
             self._database.scan(data, match_event_handler=note)
         return sorted(ends)
 
-    @functools.cached_property
-    def _regexes(self) -> list[re.Pattern[str]]:
-        return [re.compile(rule.pattern, re.ASCII | re.MULTILINE) for rule in self.rules]
+    def _ends_by_hand(self, data: bytes) -> Iterator[int]:
+        start = 0
+        for row in data.decode().split("\n"):
+            matches = (self._match(rule.pattern, row) for rule in self.rules)
+            if row and (match := next(filter(None, matches), None)):
+                yield start + match.end()
+            start += len(row) + 1
 
     @functools.cached_property
     def _database(self) -> hyperscan.Database | None:
