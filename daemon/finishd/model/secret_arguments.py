@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from finishd.model.secret_forms import NO_SECRET, PROSE, QUOTED, WORD_CHAR, Span, unquoted
+from finishd_parsers.late import compile_late
 
 
 class _Usage(NamedTuple):
@@ -51,20 +52,20 @@ _USAGES = {
     }.items()
     for program in programs.split()
 }
-_PROGRAM = re.compile(rf"""({"|".join(_USAGES)})(?:[ \t]|(?P<listed>\\?["'],))""")
-_IN_LIST = re.compile(rf"(?:\\?[\"'])??,\s{{0,40}}b?({QUOTED}|[\w.]++(?:\({QUOTED}\))?)")
-_IN_SHELL = re.compile(
+_PROGRAM = compile_late(rf"""({"|".join(_USAGES)})(?:[ \t]|(?P<listed>\\?["'],))""")
+_IN_LIST = compile_late(rf"(?:\\?[\"'])??,\s{{0,40}}b?({QUOTED}|[\w.]++(?:\({QUOTED}\))?)")
+_IN_SHELL = compile_late(
     rf"(?:[ \t]|\\\n)++(?![|;]|&&)((?:[\w.@-]{{0,100}}+[=:]?{QUOTED}(?<!\s['\"]))?{WORD_CHAR}*+)"
 )
-_CALL = re.compile(r"(?:login|authenticate|(?:save|set)_(?:access_|api_)?(?:token|key))\(")
-_IN_CALL = re.compile(
+_CALL = compile_late(r"(?:login|authenticate|(?:save|set)_(?:access_|api_)?(?:token|key))\(")
+_IN_CALL = compile_late(
     rf"\s{{0,40}}+(?:(?P<name>\w{{1,40}}+) ?= ?)?(?:[bfr](?=\\?[\"']))?"
     rf"(?P<value>{QUOTED}|[\w.+/-]{{1,500}}+(?:[(\[][^()\[\]\r\n]{{0,100}}+[)\]])?)"
     r"\s{0,40}+(?:(?P<more>,)|\)|$)"
 )
 _SECRET_PARAMETERS = ("key", "token", "pw", "pwd", "pat", "auth")
 # A shell may have taken the quotes away. A variable's name seldom has a digit and no underscore.
-_NO_VARIABLE = re.compile(r"(?=\D{0,100}\d)[A-Za-z0-9+/-]{8,}")
+_NO_VARIABLE = compile_late(r"(?=\D{0,100}\d)[A-Za-z0-9+/-]{8,}")
 
 
 def calls(text: str, lower: str) -> list[Span]:

@@ -6,6 +6,8 @@ boundary, and is possessive or bounded, so that time is linear.
 
 import re
 
+from finishd_parsers.late import compile_late
+
 Span = tuple[int, int]
 
 MASK = "[masked]"
@@ -19,30 +21,30 @@ WORD_CHAR = (
     r"""(?:[^\s"'`\\]|'"'"'|'\\''|\\?["'`](?![\s,)\]}]|["'`;.:]{1,4}(?![\w@])|$)|\\(?!["'`]))"""
 )
 """A quote is part of a word unless it seems to close the string around the word."""
-NO_SECRET = re.compile(
+NO_SECRET = compile_late(
     r"""(?:\\?["'])?(?:none|null|nil|true|false|\*++|\[masked\]|<[^<>]{0,80}+>|\$\{?\w{1,80}+\}?|)"""
     r"""(?=\\?["'](?![^\s,;)\]}"'])|[,;)\]}]*+(?:\s|$)|[,;&][\w ]{1,40}+=)"""
     r"""|(?:\\?["'`])?\[masked\]""",
     re.IGNORECASE,
 )
-PROSE = re.compile(r"(?:[A-Z]?[a-z]{1,14}+[.,:;]?|\[Errno)(?!\S)")
+PROSE = compile_late(r"(?:[A-Z]?[a-z]{1,14}+[.,:;]?|\[Errno)(?!\S)")
 
-_PRIVATE_KEY = re.compile(
+_PRIVATE_KEY = compile_late(
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----((?s:.+?))(?=-----END |\Z)"
 )
 # An excerpt may hold the lines of a key without the line that announces it.
-_KEY_LINE = re.compile(
+_KEY_LINE = compile_late(
     r"(?<!\S)(?=[^\sa-z]{0,40}[a-z])(?=[^\sA-Z]{0,40}[A-Z])(?=[^\s\d]{0,63}\d)(?!(?:[^\s/]{0,60}/){5})"
     r"(?:[A-Za-z0-9+/]{64}|[A-Za-z0-9+/]{70}|[A-Za-z0-9+/]{76})(?=\\n|\r?$)",
     re.MULTILINE,
 )
-_KEY_LINE_CLUE = re.compile(r"(?<!\S)[a-z0-9+/]{64}")
-_TOKEN_CLUE = re.compile(
+_KEY_LINE_CLUE = compile_late(r"(?<!\S)[a-z0-9+/]{64}")
+_TOKEN_CLUE = compile_late(
     r"sk[-_]|nvapi-|gl[pdr]|pypi-|xox|xapp-|hf_|gh[pousr]_|npm_|r8_|api_org|rk_|_pat_|wandb_v1"
     r"|a[ks]ia|aiza|dapi|ya29|hvs\.|eyj"
 )
 # A job's name joins its words with - or _, so a token may follow either.
-_TOKEN = re.compile(
+_TOKEN = compile_late(
     r"""(?<![A-Za-z0-9])(?:
         (?:sk|nvapi|glpat|gldt|glrt|pypi|xox[a-z]|xapp)-
             (?:(?<![\w-]sk-)(?=[a-z_-]{0,60}[A-Z0-9])|(?=[\w-]{0,20}[A-Za-z0-9]{16}))[\w-]{16,}+
@@ -57,14 +59,14 @@ _TOKEN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 
-_LOGIN = re.compile(r"://(?P<user>[^\s/:\[]{0,200}+):(?P<rest>(?:(?!://)\S){1,500})@(?!sha256:)")
-_PORT = re.compile(r"(?:22|80|443|\d{4,5})[/?#,;\"')]")
-_HOST_AND_PATH = re.compile(r"@[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::\d+)?[/?,\"']")
+_LOGIN = compile_late(r"://(?P<user>[^\s/:\[]{0,200}+):(?P<rest>(?:(?!://)\S){1,500})@(?!sha256:)")
+_PORT = compile_late(r"(?:22|80|443|\d{4,5})[/?#,;\"')]")
+_HOST_AND_PATH = compile_late(r"@[a-z0-9-]+(?:\.[a-z0-9-]+)+(?::\d+)?[/?,\"']")
 _WEB_SCHEMES = ("http", "https", "docker", "oras", "ssh", "git", "tcp")
 
 # Each has a clue, which is in every match and quick to look for. The group is the secret.
 _AFTER_PHRASE = tuple(
-    (clue, re.compile(pattern))
+    (clue, compile_late(pattern))
     for clue, pattern in (
         ("://", r"://([\w.~-]{20,500}+)(?=@)"),
         (
@@ -101,41 +103,43 @@ _AFTER_PHRASE = tuple(
     )
 )
 
-_NAME = re.compile(r"pass(?:word|wd|phrase|code)?|pwd?|secret|credentials?|token|key|jwt|pat|auth")
+_NAME = compile_late(
+    r"pass(?:word|wd|phrase|code)?|pwd?|secret|credentials?|token|key|jwt|pat|auth"
+)
 # `name=value`, `name: value`, `('name', 'value')`, and Megatron's `name ..... value`.
-_GAP = re.compile(
+_GAP = compile_late(
     r"""(?:_?\d{1,2}|_base)?(?:(?:\\?["'])?\]?[ \t]{0,8}(?:=>|[:=](?![:=])|\.{3,80}+ )[ \t]{0,8}"""
     r"""(?:b(?=["']))?|(?P<listed>\\?["'], ?(?=\\?["'][^-]))|(?P<blank>[ \t]{1,4}(?![-\s])))"""
 )
-_STRONG_KEY = re.compile(
+_STRONG_KEY = compile_late(
     r"(?:api|access|secret|private|account|auth|license|licence|client|master|encryption|signing"
     r"|subscription|wandb|openai|hf|ngc|comet|aws)[ _.-]?\Z"
 )
-_OF_A_TOKENIZER = re.compile(
+_OF_A_TOKENIZER = compile_late(
     r"(?:(?<![a-z])(?:pad|eos|bos|eod|unk|sep|cls|mask|special|next|last|first|start|end|stop|per"
     r"|image|unexpected|unknown|num|max)[ _-]?|/)\Z"
 )
-_OF_A_TABLE = re.compile(
+_OF_A_TABLE = compile_late(
     r"(?:sort|primary|foreign|partition|cache|routing|public|pub|host|index|group|hash|object|s3"
     r"|lookup|join|id|input|output|text|label|data|metric|row|column|config|state|dict)[_.-]\Z"
 )
-_OF_A_CONNECTION = re.compile(r"(?:uid|user id|dsn|server|database)=")
-_SMALL_NUMBER = re.compile(r"\d{1,3}(?:\.\d+)?(?![^\s,;)])")
-_OF_A_SENTENCE = re.compile(r"(?:is|was|or|and|to|must|option|flag|argument|requires)\s")
+_OF_A_CONNECTION = compile_late(r"(?:uid|user id|dsn|server|database)=")
+_SMALL_NUMBER = compile_late(r"\d{1,3}(?:\.\d+)?(?![^\s,;)])")
+_OF_A_SENTENCE = compile_late(r"(?:is|was|or|and|to|must|option|flag|argument|requires)\s")
 _SETS = ("setenv ", "configure set ", "config set ")
-_RANDOM = re.compile(
+_RANDOM = compile_late(
     r"""(?:\\?["'])?(?=[A-Za-z+-]{0,40}\d)(?=[\d+-]{0,40}[A-Za-z])"""
     r"""(?:[A-Za-z0-9+]{16}|[0-9a-f]{8}-[0-9a-f]{4}-)"""
 )
-_A_PATH = re.compile(r"""(?:\\?["'])?(?:~?/|\.\.?/|[A-Z]:\\)(?![A-Za-z0-9]{0,40}+[+=])""")
-_TOO_SHORT = re.compile(r"""["']?+[^\s"']{0,5}+(?![^\s"',;)}])""")
-_DELIMITED = re.compile(rf"{QUOTED}(?!\w)|\{{(?:\}}\}}|[^}}\r\n]){{1,200}}+\}}(?=[;\s\"']|$)")
-_BARE = re.compile(rf"{WORD_CHAR}++")
+_A_PATH = compile_late(r"""(?:\\?["'])?(?:~?/|\.\.?/|[A-Z]:\\)(?![A-Za-z0-9]{0,40}+[+=])""")
+_TOO_SHORT = compile_late(r"""["']?+[^\s"']{0,5}+(?![^\s"',;)}])""")
+_DELIMITED = compile_late(rf"{QUOTED}(?!\w)|\{{(?:\}}\}}|[^}}\r\n]){{1,200}}+\}}(?=[;\s\"']|$)")
+_BARE = compile_late(rf"{WORD_CHAR}++")
 # In a URL's query and in a connection string, the next pair ends the value.
 _BARE_AFTER = {
-    "?": (_IN_QUERY := re.compile(rf"(?:(?!&[\w.-]{{1,40}}+=){WORD_CHAR})++")),
+    "?": (_IN_QUERY := compile_late(rf"(?:(?!&[\w.-]{{1,40}}+=){WORD_CHAR})++")),
     "&": _IN_QUERY,
-    ";": re.compile(
+    ";": compile_late(
         rf"[^;\r\n\"'=]{{1,100}}+(?=;(?:[\w ]{{1,40}}+=|[\s\"']|$))"
         rf"|(?:(?!;[\w ]{{1,40}}+=){WORD_CHAR})++"
     ),

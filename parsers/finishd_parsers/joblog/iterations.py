@@ -8,21 +8,23 @@ from typing import Literal
 
 import msgspec
 
+from finishd_parsers.late import compile_late
+
 _NUMBER = r"(\d{1,15}(?:\.\d{0,20})?(?:e[+-]?\d{1,2})?)(?!\.?\d)"
 _FLAGS = re.IGNORECASE | re.ASCII
 
 # These four are sought in lower case, which is several times as fast as ignoring case.
-_POSITION = re.compile(r"iteration\s{1,20}(\d{1,15})\s{0,20}/\s{0,20}(\d{1,15})", re.ASCII)
-_ELAPSED = re.compile(rf"elapsed time per iteration \((ms|s)\):\s*{_NUMBER}", re.ASCII)
-_TFLOPS = re.compile(rf"tflop(?:(?<=\(tflop)/s/gpu\)|(?<=\btflop)s):\s*{_NUMBER}", re.ASCII)
-_STEP_TIME = re.compile(rf"step time\s*:\s*{_NUMBER}\s*s\b", re.ASCII)
-_STEP_TFLOPS = re.compile(rf"GPU utilization:\s*{_NUMBER}\s*(?:MODEL_)?TFLOP/s/GPU", _FLAGS)
-_EFFECTIVE_TFLOPS = re.compile(rf"Effective Tera Flops per GPU:\s*{_NUMBER}", _FLAGS)
+_POSITION = compile_late(r"iteration\s{1,20}(\d{1,15})\s{0,20}/\s{0,20}(\d{1,15})", re.ASCII)
+_ELAPSED = compile_late(rf"elapsed time per iteration \((ms|s)\):\s*{_NUMBER}", re.ASCII)
+_TFLOPS = compile_late(rf"tflop(?:(?<=\(tflop)/s/gpu\)|(?<=\btflop)s):\s*{_NUMBER}", re.ASCII)
+_STEP_TIME = compile_late(rf"step time\s*:\s*{_NUMBER}\s*s\b", re.ASCII)
+_STEP_TFLOPS = compile_late(rf"GPU utilization:\s*{_NUMBER}\s*(?:MODEL_)?TFLOP/s/GPU", _FLAGS)
+_EFFECTIVE_TFLOPS = compile_late(rf"Effective Tera Flops per GPU:\s*{_NUMBER}", _FLAGS)
 # --timing-log-option gives a pair (minmax), one number (max), or a line for each rank (all).
 _TIMER_NAME = r"(?<![\w-])(save|load)-checkpoint[ .]*:\s*"
-_TIMER = re.compile(rf"{_TIMER_NAME}(?:\(\s*{_NUMBER}\s*,\s*{_NUMBER}\s*\)|{_NUMBER})", _FLAGS)
-_TIMER_HEADING = re.compile(rf"{_TIMER_NAME}$", _FLAGS)
-_RANK_TIME = re.compile(rf"\srank +\d{{1,9}}: {_NUMBER}\s*$", _FLAGS)
+_TIMER = compile_late(rf"{_TIMER_NAME}(?:\(\s*{_NUMBER}\s*,\s*{_NUMBER}\s*\)|{_NUMBER})", _FLAGS)
+_TIMER_HEADING = compile_late(rf"{_TIMER_NAME}$", _FLAGS)
+_RANK_TIME = compile_late(rf"\srank +\d{{1,9}}: {_NUMBER}\s*$", _FLAGS)
 # torchtitan's line names no step.
 _SAVED_THIS_STEP = "finished saving the checkpoint"
 SAVED_CHECKPOINT = (
@@ -30,8 +32,8 @@ SAVED_CHECKPOINT = (
     r"|zero checkpoint saved|time spent on checkpoint saving|saved checkpoint \("
     rf"|{_SAVED_THIS_STEP}"
 )
-_SAVED = re.compile(SAVED_CHECKPOINT, re.ASCII)
-_SAVED_AT = re.compile(r"(?:iteration\s+|global_step|iter_|step[ =_])(\d{1,15})", _FLAGS)
+_SAVED = compile_late(SAVED_CHECKPOINT, re.ASCII)
+_SAVED_AT = compile_late(r"(?:iteration\s+|global_step|iter_|step[ =_])(\d{1,15})", _FLAGS)
 
 
 class Iteration(msgspec.Struct, frozen=True, kw_only=True):
