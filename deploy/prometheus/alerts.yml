@@ -150,6 +150,22 @@ groups:
           summary: "The broker does not take incidents and revised verdicts"
           description: "All other messages flow. finishd doctor says what to import."
 
+      - alert: FinishdJobsSilent
+        expr: finishd_incidents_open{kind="silence"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Many running jobs have fallen silent together"
+          description: "Check the filesystems and the network. finishd incidents has the users and nodes."
+
+      - alert: FinishdGpusStalled
+        expr: finishd_stalled_gpus >= 8
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Jobs that make no progress hold {{ $value }} GPUs"
+          description: "finishd running names them, and says why they are not stopped."
+
       - alert: FinishdBreakerOpen
         expr: finishd_breakers_open > 0
         labels: {severity: critical}

@@ -324,3 +324,25 @@ tests:
             exp_annotations:
               summary: "The broker does not take incidents and revised verdicts"
               description: "All other messages flow. finishd doctor says what to import."
+
+  - input_series:
+      - {series: 'finishd_incidents_open{instance="bad", kind="silence"}', values: 1x40}
+      - {series: 'finishd_incidents_open{instance="good", kind="silence"}', values: 0x37 1x3}
+      - {series: 'finishd_stalled_gpus{instance="bad"}', values: 64x40}
+      - {series: 'finishd_stalled_gpus{instance="good"}', values: 64x20 1x20}
+    interval: 1m
+    alert_rule_test:
+      - alertname: FinishdJobsSilent
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: bad, kind: silence, severity: warning}
+            exp_annotations:
+              summary: "Many running jobs have fallen silent together"
+              description: "Check the filesystems and the network. finishd incidents has the users and nodes."
+      - alertname: FinishdGpusStalled
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: "Jobs that make no progress hold 64 GPUs"
+              description: "finishd running names them, and says why they are not stopped."

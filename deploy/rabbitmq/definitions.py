@@ -20,7 +20,7 @@ BINDINGS = {
     "finished": ["finished.#"],
     "verdicts": ["verdict.#"],
     "decisions": ["decision.#", "outcome.#"],
-    "alerts": ["incident.#", "node.#", "revised.#"],
+    "alerts": ["incident.#", "node.#", "revised.#", "stall.#"],
     "triage": ["finished.#"],
 }
 NOTHING = "^$"
@@ -39,7 +39,7 @@ def rights(exchange):
         return file, NOTHING, ours, rf"^{name}(\.({'|'.join(['dead', *consumes])}))?$", publishes
 
     private = r"^amq\.gen-"
-    acts = "decision|outcome|incident|node|revised"
+    acts = "decision|outcome|incident|node|revised|stall"
     return {
         "finishd": service("amqp-url", [], rf"^(finished|verdict|{acts})\."),
         "finishd-worker": service("amqp-url-worker", ["triage"], r"^verdict\."),

@@ -21,8 +21,9 @@ KINDS = {
     "decision": ("decision", DecisionKind, "What the restart policy made of a verdict."),
     "outcome": ("result", Result, "How an attempt that finishd started came to an end."),
     "revised": ("action", Action, "A verdict that an incident, or a person, has changed."),
-    "incident": ("event", ["opened", "closed"], "An outage or a node's fault began or ended."),
+    "incident": ("event", ["opened", "closed"], "An incident began or ended."),
     "node": ("event", ["suspected", "drained", "returned"], "What became of a bad node."),
+    "stall": ("event", ["stalled", "recovered"], "A running job has stalled, or has gone on."),
 }
 # Left out of a message that they do not apply to.
 OPTIONAL = {"array_id", "checkpoint_saved_at", "collectives"}

@@ -13,7 +13,7 @@ import pytest
 
 from finishd.config.load import load_config
 from finishd.triage.rules.load import load_rules
-from tests.support import config_reference, exports, joblogs
+from tests.support import config_reference, dumps, exports, joblogs
 from tests.support.commands import finishd, running
 from tests.support.labs import ROOT, open_folder, wait_until
 from tests.support.records import slurm_record
@@ -70,6 +70,7 @@ def folder():
         for name, content in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
+        dumps.write_run(folder / "dumps/trace_", late=2)
         yield folder
 
 
@@ -85,6 +86,8 @@ def test_the_commands_that_a_page_shows_run(page, folder, rabbit):
             log.write(slurm_record(4711, exit_code=1, end=int(time.time())))
         finishd("run", "--once", "--slurm", "jobcomp.log", env=env, cwd=folder)
     for command in commands(page):
+        if "--mine" in command:
+            continue  # It needs a scheduler; see test_own_jobs.py.
         args = [rabbit.url if word.startswith("amqp") else word for word in command]
         if args[0] in RUNS_ON and not {"--once", "--no-follow"} & set(args):
             keeps_running(args, env, folder)

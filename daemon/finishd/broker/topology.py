@@ -16,7 +16,7 @@ BINDINGS = {
     "finished": ("finished.#",),
     "verdicts": ("verdict.#",),
     "decisions": ("decision.#", "outcome.#"),
-    ALERTS: ("incident.#", "node.#", "revised.#"),
+    ALERTS: ("incident.#", "node.#", "revised.#", "stall.#"),
     "triage": ("finished.#",),
 }
 """The routing keys of each queue. Its full name is `<exchange>.<queue>`."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from finishd.checkup import host, nodes, schedulers, services
 from finishd.checkup.job_logs import check_job_logs
+from finishd.checkup.watch import check_watch
 from finishd.config.load import SYSTEM_CONFIG, find_config, load_config
 from finishd.config.nodes import NodesConfig
 from finishd.config.restart import Mode, RestartConfig
@@ -44,6 +45,8 @@ def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[
     checks += [partial(schedulers.check_scheduler, each) for each in used]
     if role == "restarter" or (role == "run" and config.triage.in_daemon):
         checks += [nodes.check_draining, nodes.check_syslog]
+    if role == "run":
+        checks.append(check_watch)
     checks.append(services.check_broker)
     if role == "worker" or (role == "run" and config.triage.in_daemon):
         checks += [partial(check_job_logs, role=role), _check_rules, services.check_model]

@@ -19,6 +19,12 @@ _RESTART = """\
 # dry-run says what it would restart; see `finishd jobs`. enforce restarts jobs that have opted in.
 mode = "dry-run"
 """
+_WATCH = """\
+[watch]
+# Report running jobs that stall; see `finishd running`. Only a job's own finishd:stall=, or
+# stall = "auto" here, lets one be stopped.
+enabled = true
+"""
 
 
 def starter_config(
@@ -35,6 +41,7 @@ def starter_config(
         *("".join(f"{line}\n" for line in _section(found)) for found in schedulers),
         _BROKER.format(url_file=_string(str(folder / "amqp-url"))),
         _RESTART,
+        _WATCH,
         f"[monitoring]\n# /metrics and /healthz, on loopback.\n{port}\n",
     ]
     return "\n".join(parts)

@@ -22,7 +22,10 @@ from finishd.store import waits
 from finishd.store.database import Store
 
 
-@click.group(invoke_without_command=True, short_help="Show outages and bad nodes, or end one.")
+@click.group(
+    invoke_without_command=True,
+    short_help="Show outages, bad nodes and silent jobs, or end an incident.",
+)
 @click.option("--all", "closed_too", is_flag=True, help="Also those that are over.")
 @config_option
 @state_dir_option
@@ -90,6 +93,8 @@ def close(incident_id: str, config_path: Path | None, state_dir: str | None, as_
 def _effect(incident: Incident, waiting: int) -> str:
     if incident.kind is IncidentKind.NODE:
         return " If its node is drained, it stays so until you return it."
+    if incident.kind is IncidentKind.SILENCE:
+        return " Those of its jobs that are stalled and have consented may now be stopped."
     jobs = "1 job that waits" if waiting == 1 else f"{waiting:,} jobs that wait"
     return f" The daemon lets go the {jobs} for it." if waiting else ""
 

@@ -69,6 +69,7 @@ class LazyGroup(click.Group):
         "parse": "finishd.cli.parse:parse",
         "report": "finishd.cli.report.group:report",
         "jobs": "finishd.cli.jobs:jobs",
+        "running": "finishd.cli.running:running",
         "explain": "finishd.cli.explain:explain",
         "incidents": "finishd.cli.incidents:incidents",
         "nodes": "finishd.cli.nodes:nodes",

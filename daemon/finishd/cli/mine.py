@@ -22,7 +22,7 @@ from finishd.schedulers.slurm.settings import slurm_section
 
 Flags = dict[str, Any]
 
-_DEFAULTS: Flags = {"slurm.sacct_interval_s": 10}
+_DEFAULTS: Flags = {"slurm.sacct_interval_s": 10, "watch.enabled": True}
 
 
 def own_settings(

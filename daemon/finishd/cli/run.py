@@ -26,6 +26,7 @@ def _path_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @config_option
+@click.option("--watch", is_flag=True, help="Also watch running jobs, and report stalls.")
 @click.option(
     "--mine",
     is_flag=True,
@@ -54,6 +55,7 @@ def _path_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--once", is_flag=True, help="End when all that is there has been delivered.")
 def run(
     config_path: Path | None,
+    watch: bool,
     mine: bool,
     opt_in: str | None,
     state_dir: str | None,
@@ -79,6 +81,7 @@ def run(
         "amqp.url": amqp_url,
         "restart.mode": restart,
         "timezone": timezone,
+        "watch.enabled": watch or None,
     }
     as_table = output_format == "table" or (output_format is None and sys.stdout.isatty())
     settings: Callable[[], Config] = partial(load_config, config_path, flags)

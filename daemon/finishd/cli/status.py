@@ -66,12 +66,14 @@ def _show(found: Status, newest: list[SetAside], zone: tzinfo) -> None:
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     space = f"{decimal(found.store_bytes)}, {decimal(found.free_bytes)} free"
+    watched = [f"{count:,} {status}" for status, count in found.running.jobs.items()]
     rows = {
         "Daemon": [_daemon(found, zone)],
         "Sources": list(map(_source, found.sources)),
         "Broker": _brokers(found),
         "Backlog": list(_backlog(found)) or ["none"],
         "Restarts": list(_restarts(found, zone)),
+        "Running": [", ".join(watched)] if watched else [],
         "Incidents": list(_incidents(found, zone)),
         "Waiting": list(_waiting(found)),
         "Set aside": list(_set_aside(found, newest, zone)),
@@ -140,8 +142,8 @@ def _restarts(found: Status, zone: tzinfo) -> Iterator[str]:
 
 
 def _incidents(found: Status, zone: tzinfo) -> Iterator[str]:
-    """Outages first."""
-    ordered = sorted(found.open_incidents, key=lambda each: each.kind is not IncidentKind.OUTAGE)
+    """Bad nodes last."""
+    ordered = sorted(found.open_incidents, key=lambda each: each.kind is IncidentKind.NODE)
     yield from (in_brief(each, zone) for each in ordered[:_INCIDENTS_SHOWN])
     if len(ordered) > _INCIDENTS_SHOWN:
         yield f"and {len(ordered) - _INCIDENTS_SHOWN:,} more"

@@ -15,6 +15,7 @@ from finishd.config.restart import RestartConfig
 from finishd.config.schedulers import SchedulerConfig
 from finishd.config.section import PositiveSeconds, Section
 from finishd.config.triage import TriageConfig
+from finishd.config.watch import WatchConfig
 from finishd.config.zone import find_zone
 from finishd.model.ending import Scheduler
 from finishd.schedulers import SCHEDULERS
@@ -50,6 +51,7 @@ class Config(_SchedulerSections, frozen=True, kw_only=True):
     llm: LlmConfig = LlmConfig()
     restart: RestartConfig = RestartConfig()
     nodes: NodesConfig = NodesConfig()
+    watch: WatchConfig = WatchConfig()
     monitoring: MonitoringConfig = MonitoringConfig()
 
     def __post_init__(self) -> None:

@@ -1,4 +1,4 @@
-"""Failures that belong together: an outage of the cluster, or the fault of one node."""
+"""Failures that belong together: an outage, the fault of one node, or many jobs' silence."""
 
 import hashlib
 from enum import StrEnum
@@ -12,6 +12,7 @@ from finishd.model.verdict import Cause, DecidedBy, JobVerdict
 class IncidentKind(StrEnum):
     OUTAGE = "outage"
     NODE = "node"
+    SILENCE = "silence"
 
 
 class Example(msgspec.Struct, frozen=True, kw_only=True):
@@ -59,6 +60,8 @@ class Incident(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def headline(incident: Incident) -> str:
+    if incident.kind is IncidentKind.SILENCE:
+        return "silent jobs"
     what = "outage" if incident.kind is IncidentKind.OUTAGE else f"bad node {incident.nodes[0]}"
     return f"{what} ({incident.cause})"
 

@@ -48,6 +48,8 @@ class LiveJob(msgspec.Struct, frozen=True, kw_only=True):
     """Names exactly this task to the scheduler's commands, whichever id it was looked up by."""
     user: str
     phase: Phase
+    suspended: bool = False
+    """It counts as running, but its processes have been stopped for a while."""
     state: State | None = None
     """How the attempt ended; None while it has not."""
     step_failed: bool | None = None

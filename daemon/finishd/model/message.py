@@ -13,8 +13,9 @@ from finishd.model.incident import Incident
 from finishd.model.masking import masked
 from finishd.model.node import NodeReport
 from finishd.model.verdict import JobVerdict, RevisedVerdict
+from finishd.model.watch import StallReport
 
-Kind = Literal["finished", "verdict", "decision", "outcome", "revised", "incident", "node"]
+Kind = Literal["finished", "verdict", "decision", "outcome", "revised", "incident", "node", "stall"]
 
 
 class _Envelope(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
@@ -82,9 +83,23 @@ class NodeReturned(NodeMessage, frozen=True, kw_only=True, tag="finishd.node.ret
     event: ClassVar[str] = "returned"
 
 
+class StallMessage(_Envelope, frozen=True, kw_only=True):
+    kind: ClassVar[Kind] = "stall"
+    event: ClassVar[str]
+    data: StallReport
+
+
+class JobStalled(StallMessage, frozen=True, kw_only=True, tag="finishd.job.stalled"):
+    event: ClassVar[str] = "stalled"
+
+
+class JobRecovered(StallMessage, frozen=True, kw_only=True, tag="finishd.job.recovered"):
+    event: ClassVar[str] = "recovered"
+
+
 JobMessage = FinishedMessage | VerdictMessage | DecisionMessage | OutcomeMessage | RevisedMessage
 NodeEvent = NodeSuspected | NodeDrained | NodeReturned
-Message = JobMessage | IncidentOpened | IncidentClosed | NodeEvent
+Message = JobMessage | IncidentOpened | IncidentClosed | NodeEvent | JobStalled | JobRecovered
 
 _ENCODER = msgspec.json.Encoder()
 _DECODER: msgspec.json.Decoder[Message] = msgspec.json.Decoder(Message)
@@ -151,6 +166,18 @@ def node_message(kind: type[NodeEvent], report: NodeReport, now: datetime) -> No
         source=_source(report.scheduler, report.cluster),
         subject=report.node,
         time=now,
+        data=report,
+    )
+
+
+def stall_message(
+    kind: type[JobStalled | JobRecovered], report: StallReport
+) -> JobStalled | JobRecovered:
+    return kind(
+        id=f"{report.stall_id}.stall.{kind.event}",
+        source=_source(report.scheduler, report.cluster),
+        subject=report.job_id,
+        time=report.looked_at,
         data=report,
     )
 

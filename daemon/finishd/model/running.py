@@ -27,7 +27,6 @@ class RunningJob(msgspec.Struct, frozen=True, kw_only=True):
     """It has a start time."""
     stall: StallLimit | None = None
     gpus: int | None = None
-    suspended: bool = False
     suspensions: int = 0
     """Rises when the job has been suspended, also between two listings."""
     output_is_live: bool = True

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from finishd.model.collectives import Collectives
 from finishd.model.ending import Ending, Scheduler, Time, attempt_fields
 
 
@@ -105,6 +106,8 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     resumable: bool | None = None
     repeats: int | None = None
     """How many cycles in a row, if several, a passing fault has ended so without progress."""
+    collectives: Collectives | msgspec.UnsetType = msgspec.UNSET
+    """Left out unless the attempt's flight-recorder dumps blame ranks."""
 
 
 class JobVerdict(Verdict, frozen=True, kw_only=True):

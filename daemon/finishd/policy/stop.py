@@ -59,6 +59,8 @@ def refuse_stop(
         return PURGED
     if not still_runs(stop, live):
         return Decline(Code.SUPERSEDED, "The attempt that stalled is no longer running.")
+    if live.suspended:
+        return Decline(Code.SUPERSEDED, "The job has been suspended.")
     # HTCondor needs no hold to run a job again that is still in its queue.
     barred = live.obstacle is not Obstacle.NOT_HELD
     return refuse_consent(live, policy) or (refuse_obstacle(verdict, live) if barred else None)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.model.fact import Fact
     from finishd.schedulers.checkup import Checkup
+    from finishd.schedulers.running import Lister
 
 LISTING_LIFE_S = 2
 """How long a listing of all jobs serves, so that the tasks of an array do not cost one each."""
@@ -74,6 +75,10 @@ class Plugin(ABC):
     @abstractmethod
     def checkup(self) -> Checkup:
         """Its part of `finishd init` and `finishd doctor`."""
+
+    def lister(self, config: Config) -> Lister | None:
+        """None if its running jobs cannot be watched. Runs no command yet."""
+        return None
 
     def ordinary_author(self, uid: int) -> str | None:
         """The user whose jobs alone a log owned by `uid` may speak of; None if it is for all."""

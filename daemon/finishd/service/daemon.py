@@ -44,6 +44,7 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
             Switch("own-logs", config, _asks_for_logs, partial(_own_logs, store)),
             Switch("output", config, lambda c: bool(slurm_section(c).output), output),
             Switch("kernel-logs", config, _reads_kernel_logs, partial(_kernel_logs, store)),
+            Switch("watch", config, lambda c: c.watch.enabled, partial(_watch, store)),
             Switch("triage", config, partial(_runs, store, Queue.TRIAGE), partial(_triage, store)),
             Switch(
                 "incidents",
@@ -84,7 +85,7 @@ def check_sources(config: Config) -> None:
 
 
 def check_rules_and_model(config: Config) -> None:
-    if config.triage.in_daemon or slurm_section(config).output:
+    if config.triage.in_daemon or slurm_section(config).output or config.watch.enabled:
         from finishd.stages.triage.pipeline import check_triage
 
         check_triage(config)
@@ -145,6 +146,12 @@ def _own_logs(store: Store, config: Config) -> Stage:
     from finishd.stages.ingest.own_logs import OwnLogsSource
 
     return OwnLogsSource(store, config)
+
+
+def _watch(store: Store, config: Config) -> Stage:
+    from finishd.stages.watch.stage import WatchStage
+
+    return WatchStage(store, config)
 
 
 def _triage(store: Store, config: Config) -> Stage:

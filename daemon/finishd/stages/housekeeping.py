@@ -17,6 +17,7 @@ from finishd.store import (
     positions,
     stops,
     waits,
+    watched,
 )
 from finishd.store.database import Store
 from finishd.store.retention import prune
@@ -65,6 +66,7 @@ class Housekeeping(Stage):
         nodes.prune(store)
         kernel_faults.prune(store, cutoff)
         waits.prune(store, cutoff)
+        watched.prune(store, cutoff)
         stops.prune(store, max(cutoff, time.time() - _ENDING_COMES_WITHIN_S))
         ended_keys = (key for plugin in SCHEDULERS.values() for key in plugin.notes_on_ended_jobs)
         positions.forget_jobs(store, cutoff, long_ago, ended_keys)

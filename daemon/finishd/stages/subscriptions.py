@@ -6,7 +6,7 @@ from finishd.store.database import Queue, Subscription
 PUBLISH = Subscription(Queue.PUBLISH, ("finished", "verdict", "decision", "outcome"))
 PUBLISH_DECISIONS = Subscription(Queue.PUBLISH, ("decision", "outcome"))
 """For the restarter, whose verdicts came from the broker."""
-ALERTS = Subscription(Queue.ALERTS, ("incident", "node", "revised"))
+ALERTS = Subscription(Queue.ALERTS, ("incident", "node", "revised", "stall"))
 """Also for a command that stores one of these, so that the daemon publishes it."""
 TRIAGE = Subscription(
     Queue.TRIAGE,

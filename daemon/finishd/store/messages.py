@@ -11,6 +11,7 @@ from finishd.model.message import (
     JobMessage,
     Kind,
     Message,
+    StallMessage,
     decode,
     encode,
     job_of,
@@ -66,14 +67,14 @@ def add_legacy(store: Store, job_id: str, attempt_id: str, body: bytes) -> None:
 
 
 def about_job(store: Store, job_id: str) -> list[JobMessage]:
-    """Every message about this job id, of any scheduler and cluster, oldest first."""
+    """The messages about this job id's endings, of any scheduler and cluster, oldest first."""
     return [message for _, message in numbered_about_job(store, job_id)]
 
 
 def numbered_about_job(store: Store, job_id: str) -> list[tuple[int, JobMessage]]:
     rows = store.db.execute(
-        "SELECT seq, body FROM messages WHERE job_id = ? AND kind != ? ORDER BY seq",
-        (job_id, LEGACY),
+        "SELECT seq, body FROM messages WHERE job_id = ? AND kind NOT IN (?, ?) ORDER BY seq",
+        (job_id, LEGACY, StallMessage.kind),
     )
     return [(seq, cast("JobMessage", decode(body))) for seq, body in rows]
 

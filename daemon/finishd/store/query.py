@@ -10,6 +10,7 @@ from finishd.model.message import (
     Message,
     OutcomeMessage,
     RevisedMessage,
+    StallMessage,
     VerdictMessage,
     job_of,
 )
@@ -55,7 +56,7 @@ class Query:
                 decision = message.data.decision
             case OutcomeMessage():
                 state, cause = message.data.state, message.data.cause
-            case IncidentMessage():
+            case IncidentMessage() | StallMessage():
                 cause = message.data.cause
         fields = (
             (self.kinds, message.kind),

@@ -129,7 +129,7 @@ def _suspects(ending: Ending, fact: Fact, verdict: Verdict) -> tuple[str, ...]:
 def _deciding(ending: Ending, fact: Fact, reading: Reading) -> Verdict | None:
     """The verdict of a rule or the model, if the record leaves room for it."""
     log, reason = reading.verdict, reading.reason_verdict
-    if fact.cause is Cause.TIME_LIMIT and log and log.cause is Cause.HANG:
+    if fact.cause is Cause.TIME_LIMIT and log and (log.cause is Cause.HANG or log.collectives):
         return log  # The limit only ended the wait.
     if fact.firm:
         return None

@@ -47,7 +47,7 @@ def _rows(incident: Incident, waiting: int, zone: tzinfo) -> Iterator[tuple[str,
         yield "Victims", Text(f"{_victims(incident)}, from {began:{_TIME}} to {last:{_TIME}}")
     else:
         yield "Since", Text(f"{began:{_TIME}}")
-    if incident.nodes and incident.kind is IncidentKind.OUTAGE:
+    if incident.nodes and incident.kind is not IncidentKind.NODE:
         yield "Nodes", safe(compress_hostlist(incident.nodes))
     if users := incident.users:
         more = f" and {len(users) - _MOST_USERS:,} more" if len(users) > _MOST_USERS else ""
@@ -64,4 +64,6 @@ def _rows(incident: Incident, waiting: int, zone: tzinfo) -> Iterator[tuple[str,
 
 
 def _victims(incident: Incident) -> str:
+    if incident.kind is IncidentKind.SILENCE:
+        return f"{incident.failures:,} jobs"
     return "1 failure" if incident.failures == 1 else f"{incident.failures:,} failures"

@@ -16,6 +16,8 @@ from finishd.model.message import (
     FinishedMessage,
     IncidentClosed,
     IncidentOpened,
+    JobRecovered,
+    JobStalled,
     Message,
     NodeMessage,
     OutcomeMessage,
@@ -89,6 +91,13 @@ class MessageTable:
                 return [self._alert(message, said, "bold")]
             case NodeMessage(data=report):
                 said = f"node {report.node} {message.event}: {report.reason}"
+                return [self._alert(message, said, "bold")]
+            case JobStalled(data=stall):
+                cost = f" {stall.gpu_hours:,.2f} GPU-hours so far." if stall.gpu_hours else ""
+                said = f"job {stall.job_id} of {stall.user} {stall.status}: {stall.reason}{cost}"
+                return [self._alert(message, said, "bold red")]
+            case JobRecovered(data=stall):
+                said = f"job {stall.job_id} of {stall.user} recovered: {stall.reason}"
                 return [self._alert(message, said, "bold")]
         return []
 

@@ -8,7 +8,7 @@ import msgspec
 
 from finishd.model.decision import Decision, Outcome
 from finishd.model.ending import Ending, State
-from finishd.model.incident import Ended, Incident
+from finishd.model.incident import Ended, Incident, IncidentKind
 from finishd.model.verdict import Cause, JobVerdict, RevisedVerdict
 from finishd.reports.remarks import Progress, Remarks, counted, no_progress
 from finishd.store import incidents, messages
@@ -179,6 +179,8 @@ class Period:
 
     def add_incidents(self, store: Store) -> None:
         for incident in incidents.since(store):
+            if incident.kind is IncidentKind.SILENCE:
+                continue  # It ends no attempt.
             victims = incidents.victims(store, incident.incident_id)
             self.incidents.append((incident, [attempt_id for _, attempt_id in victims]))
 

@@ -14,6 +14,7 @@ from finishd.schedulers.condor.settings import CondorConfig
 if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.schedulers.checkup import Checkup
+    from finishd.schedulers.running import Lister
 
 
 class Condor(Plugin):
@@ -42,6 +43,11 @@ class Condor(Plugin):
         from finishd.schedulers.condor.control import CondorControl
 
         return CondorControl(config)
+
+    def lister(self, config: Config) -> Lister:
+        from finishd.schedulers.condor.running import CondorLister
+
+        return CondorLister(config)
 
     def checkup(self) -> Checkup:
         from finishd.schedulers.condor.checkup import CHECKUP

@@ -24,7 +24,7 @@ _ATTRIBUTES = (
     "AcctGroup,FinishdRestart,NumJobStarts,NumShadowStarts,ShadowBday,"
     "HoldReasonCode,ExitCode,ExitBySignal,LastRemoteHost,RequestMemory,"
     "MemoryProvisioned,DAGManJobId,InteractiveJob,PeriodicRelease,Requirements,FinishdAvoid,"
-    "GlobalJobId,FinishdLog,FinishdCheckpoint"
+    "GlobalJobId,FinishdLog,FinishdCheckpoint,LastSuspensionTime"
 )
 _PHASES = {1: Phase.PENDING, 3: Phase.ENDED, 4: Phase.ENDED, 5: Phase.HELD, 6: Phase.COMPLETING}
 _SHADOW_EXIT_S = 10
@@ -102,6 +102,7 @@ def live_job(job_id: str, ad: Ad) -> LiveJob:
         job_id=job_id,
         user=text(ad, "owner"),
         phase=phase,
+        suspended=number(ad, "jobstatus") == 7 or bool(number(ad, "lastsuspensiontime")),
         state=_state(ad),
         submitted_at=_time(ad, "qdate"),
         first_submitted_at=_time(ad, "qdate"),

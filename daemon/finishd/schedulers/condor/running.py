@@ -11,10 +11,9 @@ from finishd.schedulers.commands import Commands
 from finishd.schedulers.condor import queue
 from finishd.schedulers.running import Lister
 
-_MORE = "FinishdStall,RemoteHost,RequestGpus,GPUsProvisioned,TotalSuspensions,LastSuspensionTime"
+_MORE = "FinishdStall,RemoteHost,RequestGpus,GPUsProvisioned,TotalSuspensions"
 # The scheduler universe is DAGMan's, and a grid job's output is elsewhere.
 _RUNNING = "(JobStatus == 2 || JobStatus == 7) && JobUniverse != 7 && JobUniverse != 9"
-_SUSPENDED = 7
 
 
 class CondorLister(Lister):
@@ -39,7 +38,6 @@ def _job(job_id: str, ad: queue.Ad) -> RunningJob:
         live=replace(live, nodes=(host,) if host else ()),
         stall=_stall(ad.get("finishdstall")),
         gpus=queue.number(ad, "gpusprovisioned") or queue.number(ad, "requestgpus") or None,
-        suspended=ad.get("jobstatus") == _SUSPENDED or bool(queue.number(ad, "lastsuspensiontime")),
         suspensions=queue.number(ad, "totalsuspensions"),
         # Without streaming or a shared filesystem, the output arrives when the job has ended.
         output_is_live=False,

@@ -5,7 +5,7 @@ import re
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 
 from cachetools import TTLCache, cached
@@ -26,18 +26,19 @@ from finishd.schedulers.jobs import (
     same_owner,
 )
 from finishd.schedulers.lsf.dependencies import Listed, Listing
+from finishd.schedulers.lsf.files import output_file
 from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_second, parse_bjobs_time
 from finishd_parsers.text import decode
 
 # Never 0, which means the caller's latest job.
 _JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:\[([1-9][0-9]{0,9})\])?")
-_FIELDS = (
+FIELDS = (
     "jobid jobindex user stat queue proj_name job_description"
     " submit_time start_time finish_time exit_reason exit_code"
 )
 _LISTED_FIELDS = "jobid jobindex user job_name stat dependency start_time exit_reason"
 # The form of a time that has the year has the seconds too.
-_WITH_SECONDS = {"LSB_DISPLAY_YEAR": "Y"}
+WITH_SECONDS = {"LSB_DISPLAY_YEAR": "Y"}
 _PHASES = {"DONE": Phase.ENDED, "EXIT": Phase.ENDED, "PEND": Phase.PENDING, "PSUSP": Phase.HELD}
 _KILLED_BY_PERSON = re.compile("TERM_(FORCE_)?(OWNER|ADMIN)|TERM_BUCKET_KILL")
 _REFUSALS = re.compile(
@@ -83,49 +84,14 @@ class LsfControl(Control):
         return {job_id: jobs[job_id] for job_id in job_ids if job_id in jobs}
 
     def _bjobs(self, job_ids: Sequence[str], wanted: set[str]) -> list[LiveJob]:
-        done = self._commands.run(
-            "bjobs", "-a", "-json", "-o", _FIELDS, *job_ids, env=_WITH_SECONDS
-        )
+        done = self._commands.run("bjobs", "-a", "-json", "-o", FIELDS, *job_ids, env=WITH_SECONDS)
         try:
             records = (defaultdict(str, record) for record in parse_bjobs(done.stdout))
-            return [self._live(record) for record in records if _id_of(record) in wanted]
+            return [live_job(record, self._zone) for record in records if _id_of(record) in wanted]
         except ValueError:
             if not done.stdout.strip() and "is not found" in done.stderr:
                 return []
             raise SchedulerUnavailableError(done.complaint) from None
-
-    def _live(self, record: dict[str, str]) -> LiveJob:
-        job_id = _id_of(record)
-        phase = _PHASES.get(record["stat"], Phase.RUNNING)
-        now = datetime.now(UTC)
-        submitted_at, started_at, ended_at = (
-            parse_bjobs_time(record[field], self._zone, now)
-            for field in ("submit_time", "start_time", "finish_time")
-        )
-        killed = _KILLED_BY_PERSON.match(record["exit_reason"])
-        states = {"DONE": State.COMPLETED, "EXIT": State.CANCELLED if killed else None}
-        return LiveJob(
-            job_id=job_id,
-            user=record["user"],
-            phase=phase,
-            state=states.get(record["stat"]),
-            submitted_at=submitted_at,
-            first_submitted_at=submitted_at,
-            started_at=started_at,
-            ended_at=ended_at if phase is Phase.ENDED else None,
-            account=record["proj_name"] or None,
-            queue=record["queue"] or None,
-            array_id=record["jobid"] if "[" in job_id else None,
-            consent=consent_in(record["job_description"]),
-            log_globs=globs_in(record["job_description"], "log"),
-            checkpoint_globs=globs_in(record["job_description"], "checkpoint"),
-            obstacle=Obstacle.HELD_BY_PERSON if phase is Phase.HELD else None,
-            details={
-                "start_second": parse_bjobs_second(record["start_time"]),
-                "end_second": parse_bjobs_second(record["finish_time"]),
-                "exit_code": record["exit_code"],
-            },
-        )
 
     def same_attempt(self, ending: Ending, live: LiveJob) -> bool:
         pairs = [(ending.submitted_at, live.submitted_at), (ending.started_at, live.started_at)]
@@ -153,18 +119,6 @@ class LsfControl(Control):
         if not (job := _JOB_ID.fullmatch(ending.job_id)):
             return ()
 
-        def expand(name: str) -> str:
-            return name.replace("%J", job[1]).replace("%I", job[2] or "0")
-
-        def file(name: object, suffix: str) -> str | None:
-            if not isinstance(name, str) or not name:
-                return None
-            # Given a folder, LSF names the file after the job.
-            if name.endswith("/"):
-                name += f"%J.%I.{suffix}" if job[2] else f"%J.{suffix}"
-            path = expand(name) if name.startswith("/") else f"{folder}/{expand(name)}"
-            return path if path.startswith("/") and "\0" not in path else None
-
         # A relative name is under the working directory, also with `bsub -outdir`.
         patterns = {
             **dict.fromkeys(("J", "EJ"), job[1]),
@@ -178,9 +132,9 @@ class LsfControl(Control):
         )
         if not folder.startswith("/"):
             folder = f"{_home(ending.user) or '.'}/{folder}"
-        folder = folder.rstrip("/")
         return distinct_files(
-            file(ending.details.get("out_file"), "out"), file(ending.details.get("err_file"), "err")
+            output_file(ending.details.get("out_file"), "out", folder, job[1], job[2]),
+            output_file(ending.details.get("err_file"), "err", folder, job[1], job[2]),
         )
 
     def restart(self, live: LiveJob, changes: Changes) -> None:
@@ -217,7 +171,7 @@ class LsfControl(Control):
 
     def _list_jobs(self) -> Listing:
         done = self._commands.run(
-            "bjobs", "-a", "-u", "all", "-json", "-o", _LISTED_FIELDS, env=_WITH_SECONDS
+            "bjobs", "-a", "-u", "all", "-json", "-o", _LISTED_FIELDS, env=WITH_SECONDS
         )
         try:
             records = parse_bjobs(done.stdout)
@@ -238,6 +192,41 @@ class LsfControl(Control):
             started_at=parse_bjobs_time(record["start_time"], self._zone, datetime.now(UTC)),
             orphaned=record["exit_reason"].startswith("TERM_ORPHAN_SYSTEM"),
         )
+
+
+def live_job(record: dict[str, str], zone: tzinfo) -> LiveJob:
+    job_id = _id_of(record)
+    phase = _PHASES.get(record["stat"], Phase.RUNNING)
+    now = datetime.now(UTC)
+    submitted_at, started_at, ended_at = (
+        parse_bjobs_time(record[field], zone, now)
+        for field in ("submit_time", "start_time", "finish_time")
+    )
+    killed = _KILLED_BY_PERSON.match(record["exit_reason"])
+    states = {"DONE": State.COMPLETED, "EXIT": State.CANCELLED if killed else None}
+    return LiveJob(
+        job_id=job_id,
+        user=record["user"],
+        phase=phase,
+        suspended=record["stat"] in ("USUSP", "SSUSP"),
+        state=states.get(record["stat"]),
+        submitted_at=submitted_at,
+        first_submitted_at=submitted_at,
+        started_at=started_at,
+        ended_at=ended_at if phase is Phase.ENDED else None,
+        account=record["proj_name"] or None,
+        queue=record["queue"] or None,
+        array_id=record["jobid"] if "[" in job_id else None,
+        consent=consent_in(record["job_description"]),
+        log_globs=globs_in(record["job_description"], "log"),
+        checkpoint_globs=globs_in(record["job_description"], "checkpoint"),
+        obstacle=Obstacle.HELD_BY_PERSON if phase is Phase.HELD else None,
+        details={
+            "start_second": parse_bjobs_second(record["start_time"]),
+            "end_second": parse_bjobs_second(record["finish_time"]),
+            "exit_code": record["exit_code"],
+        },
+    )
 
 
 def cluster_name(commands: Commands) -> str:

@@ -13,6 +13,7 @@ from finishd.schedulers.base import Control, Plugin, Reader
 if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.schedulers.checkup import Checkup
+    from finishd.schedulers.running import Lister
 
 
 class Lsf(Plugin):
@@ -40,6 +41,11 @@ class Lsf(Plugin):
         from finishd.schedulers.lsf.control import LsfControl
 
         return LsfControl(config)
+
+    def lister(self, config: Config) -> Lister:
+        from finishd.schedulers.lsf.running import LsfLister
+
+        return LsfLister(config)
 
     def checkup(self) -> Checkup:
         from finishd.schedulers.lsf.checkup import CHECKUP

@@ -14,6 +14,7 @@ from finishd.schedulers.slurm.settings import SlurmConfig
 if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.schedulers.checkup import Checkup
+    from finishd.schedulers.running import Lister
 
 
 class Slurm(Plugin):
@@ -46,6 +47,11 @@ class Slurm(Plugin):
         from finishd.schedulers.slurm.control import SlurmControl
 
         return SlurmControl(config)
+
+    def lister(self, config: Config) -> Lister:
+        from finishd.schedulers.slurm.running import SlurmLister
+
+        return SlurmLister(config)
 
     def checkup(self) -> Checkup:
         from finishd.schedulers.slurm.checkup import CHECKUP

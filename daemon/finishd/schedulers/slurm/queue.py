@@ -238,6 +238,7 @@ def _live(row: Row) -> LiveJob:
         job_id=_task_id(row),
         user=row["UserName"],
         phase=phase,
+        suspended=row["State"] in ("SUSPENDED", "STOPPED"),
         state=ENDED.get(row["State"]),
         step_failed=_status(row["DerivedEC"]) != "0:0",
         submitted_at=submitted_at,

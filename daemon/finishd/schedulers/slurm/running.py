@@ -14,7 +14,7 @@ from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.settings import slurm_section
 from finishd_parsers.units import gpu_count, parse_duration_s, parse_tres
 
-_FIELDS = (*queue.FIELDS, "TimeUsed")
+FIELDS = (*queue.FIELDS, "TimeUsed")
 _STATES = "--states=RUNNING,SUSPENDED,STOPPED,RESIZING,SIGNALING"
 _SLACK_S = 3
 
@@ -35,7 +35,7 @@ class SlurmLister(Lister):
         account = known_account(user)
         filters = [f"--user={account.uid if account else user}"] if user else []
         asked_at = time.time()
-        rows = queue.squeue(self._commands, _FIELDS, _STATES, *filters)
+        rows = queue.squeue(self._commands, FIELDS, _STATES, *filters)
         used = [row.pop("TimeUsed") for row in rows]
         marks = [hash(tuple(row.values())) for row in rows]
         new = {
@@ -63,5 +63,4 @@ def _job(live: LiveJob, row: queue.Row) -> RunningJob:
         live=live,
         stall=stall_in(row["Comment"]),
         gpus=sum(filter(None, counts)) or None,
-        suspended=row["State"] in ("SUSPENDED", "STOPPED"),
     )

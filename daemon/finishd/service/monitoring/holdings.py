@@ -9,7 +9,7 @@ from finishd.model.ending import Scheduler
 from finishd.model.incident import Incident
 from finishd.model.node import NodeStatus
 from finishd.model.restarts import OpenBreaker, Pause
-from finishd.store import brakes, census, incidents, nodes, positions, set_aside, waits
+from finishd.store import brakes, census, incidents, nodes, positions, set_aside, waits, watched
 from finishd.store.database import Queue, Store
 
 
@@ -39,6 +39,7 @@ class Holdings(msgspec.Struct, frozen=True, kw_only=True):
     open_incidents: list[Incident]
     bad_nodes: list[BadNode]
     waiting: list[WaitingJobs]
+    running: watched.Tally
     set_aside: dict[set_aside.Kind, int]
     sacct_behind_s: int | None
     size_bytes: int
@@ -62,6 +63,7 @@ def survey(store: Store) -> Holdings:
             WaitingJobs(waits_for=code, incident_id=incident_id, jobs=jobs)
             for (code, incident_id), jobs in waits.counts(store).most_common()
         ],
+        running=watched.tally(store),
         set_aside=set_aside.counts(store),
         sacct_behind_s=_sacct_behind_s(store, now),
         size_bytes=census.size_bytes(store),

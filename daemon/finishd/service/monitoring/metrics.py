@@ -17,10 +17,12 @@ from finishd.model.decision import DecisionKind, Result
 from finishd.model.ending import Scheduler, State
 from finishd.model.incident import IncidentKind
 from finishd.model.verdict import Action
+from finishd.model.watch import Status
 from finishd.service.monitoring.holdings import Holdings, survey
 from finishd.service.monitoring.pulse import Pulse
 from finishd.store import census, messages
 from finishd.store.database import Store
+from finishd.store.watched import Tally
 
 log = structlog.get_logger()
 
@@ -37,6 +39,7 @@ _MESSAGES: dict[str, tuple[str, str, Iterable[str]]] = {
     "revised": ("revisions", "action", Action),
     "incident": ("incidents", "event", ("opened", "closed")),
     "node": ("node_events", "event", ("suspected", "drained", "returned")),
+    "stall": ("stalls", "event", ("stalled", "recovered")),
 }
 _WAITS_FOR = "outage", "paused", "breaker_open", "user_cap", "array_cap"
 _TRIAGE_COUNTS = {
@@ -97,6 +100,7 @@ class Metrics:
         if self._holdings:
             yield from _of_store(self._holdings)
             yield from _of_incidents(self._holdings)
+            yield from _of_running(self._holdings.running)
 
     def _survey(self, folder: Path) -> None:
         began_s = time.thread_time()
@@ -176,7 +180,7 @@ def _of_store(holdings: Holdings) -> Iterator[Metric]:
 def _of_incidents(holdings: Holdings) -> Iterator[Metric]:
     kinds = Counter(each.kind for each in holdings.open_incidents)
     opened = [([kind], kinds[kind]) for kind in IncidentKind]
-    yield _gauge("incidents_open", "Outages and bad nodes that are not over.", opened, "kind")
+    yield _gauge("incidents_open", "Incidents that are not over.", opened, "kind")
     bad = [([it.scheduler.value, it.cluster, it.node, it.status], 1) for it in holdings.bad_nodes]
     labels = "scheduler", "cluster", "node", "status"
     yield _gauge("bad_node", "1 for each suspect node, in service or not.", bad, *labels)
@@ -185,6 +189,12 @@ def _of_incidents(holdings: Holdings) -> Iterator[Metric]:
         waiting[each.waits_for] += each.jobs
     jobs = [([code], count) for code, count in waiting.items()]
     yield _gauge("jobs_waiting", "Jobs whose restart is held back.", jobs, "waits_for")
+
+
+def _of_running(running: Tally) -> Iterator[Metric]:
+    jobs = [([status], running.jobs.get(status, 0)) for status in Status]
+    yield _gauge("jobs_running", "Running jobs that are watched.", jobs, "status")
+    yield _single("stalled_gpus", "GPUs that stalled or failed jobs hold.", running.idle_gpus)
 
 
 def _gauge(name: str, text: str, samples: _Samples, *labels: str) -> Metric:

@@ -31,6 +31,7 @@ from finishd.service.monitoring.holdings import Backlog, BadNode, Holdings, Wait
 from finishd.service.monitoring.pulse import Pulse, StagePulse
 from finishd.store import census, positions, set_aside
 from finishd.store.database import Queue, Store, damage_error, is_damage
+from finishd.store.watched import Tally
 from finishd_parsers.hostlist import compress_hostlist
 
 Daemon = Literal["running", "starting", "silent", "stopped"]
@@ -61,6 +62,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     open_incidents: list[Incident]
     bad_nodes: list[BadNode]
     waiting: list[WaitingJobs]
+    running: Tally
     set_aside: dict[set_aside.Kind, int]
     store_bytes: int
     free_bytes: int
@@ -100,7 +102,7 @@ def take_status(store: Store, config: Config) -> Status:
     return Status(
         healthy=not problems,
         problems=problems,
-        warnings=[*(live.warnings() if live else ()), *_bad_nodes(holdings)],
+        warnings=[*(live.warnings() if live else ()), *_bad_nodes(holdings), *_stalls(holdings)],
         daemon=daemon,
         pid=live.pid if live else None,
         started_at=live.started_at if live else None,
@@ -120,6 +122,7 @@ def take_status(store: Store, config: Config) -> Status:
         open_incidents=holdings.open_incidents,
         bad_nodes=holdings.bad_nodes,
         waiting=holdings.waiting,
+        running=holdings.running,
         set_aside=holdings.set_aside,
         store_bytes=holdings.size_bytes,
         free_bytes=holdings.free_bytes,
@@ -160,6 +163,18 @@ def _bad_nodes(holdings: Holdings) -> Iterator[str]:
     for status, title in titles.items():
         if bad := {each.node for each in holdings.bad_nodes if each.status is status}:
             yield f"{title}: {compress_hostlist(sorted(bad))}; see `finishd nodes`"
+
+
+def _stalls(holdings: Holdings) -> Iterator[str]:
+    """No problem either: one user can bring these about."""
+    for each in holdings.open_incidents:
+        if each.kind is IncidentKind.SILENCE:
+            yield f"{each.failures:,} running jobs fell silent together; see `finishd incidents`"
+    running = holdings.running
+    if stuck := sum(count for status, count in running.jobs.items() if status.is_stuck):
+        jobs = "1 running job makes" if stuck == 1 else f"{stuck:,} running jobs make"
+        gpus = f", on {running.idle_gpus:,} GPUs" if running.idle_gpus > 1 else ""
+        yield f"{jobs} no progress{gpus}; see `finishd running`"
 
 
 def _of_running(store: Store, live: Pulse, holdings: Holdings) -> list[SourceHealth]:

@@ -37,7 +37,7 @@ class Outages:
         known = incidents.since(self._store, now.timestamp() - 3 * WINDOW_S)
         known = [each for each in known if (each.scheduler, each.cluster) == where]
         # A node that is known to be bad explains its own failures, unless an outage is on.
-        bad = {each.nodes[0] for each in known if not each.likeness and not each.closed_at}
+        bad = {it.nodes[0] for it in known if it.kind is IncidentKind.NODE and not it.closed_at}
         for outage in known:
             if outage.likeness:
                 self._add(outage, recent, failures, now)

@@ -9,12 +9,11 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from finishd.errors import InputError
-from finishd.files.access import Opener, known_account
+from finishd.files.access import known_account
 from finishd.files.child import serve
 from finishd.files.kernel import created_at
-from finishd.follow.pattern import Pattern
 from finishd.model.verdict import Verdict
-from finishd.stages.triage.named import more_logs, with_checkpoints
+from finishd.stages.triage.named import more_logs, with_checkpoints, with_own_dumps
 from finishd.stages.triage.wire import Request, Setup
 from finishd.triage.combine import OVERWRITTEN, READ_AS_OWNER, Reading, ReadTo
 from finishd.triage.logs import Limits, Log, Scanner, SchedulerView, analyze
@@ -27,8 +26,7 @@ class _Reader:
     def __init__(self, setup: Setup) -> None:
         self._scanner = Scanner(setup.rules)
         self._specific = {rule.id for rule in setup.rules if rule.role is Role.CAUSE}
-        globs = list(map(Pattern, setup.vouched))
-        self._opener = Opener(setup.own_files, lambda path: any(g.matches(path) for g in globs))
+        self._opener = setup.access.opener()
         self._limits = Limits(max_bytes=setup.max_log_bytes)
 
     def read(self, request: Request) -> Reading:
@@ -82,10 +80,11 @@ class _Reader:
             # The next attempt may have begun while we read.
             if any(_is_overwritten(log, request) for log in logs.values()):
                 return Reading(problem=OVERWRITTEN)
+            verdict = with_own_dumps(analysis.verdict, self._opener, request, logs.values())
         excerpt = analysis.excerpt if request.wants_excerpt else ()
         return replace(
             unread,
-            verdict=with_checkpoints(analysis.verdict, self._opener, request),
+            verdict=with_checkpoints(verdict, self._opener, request),
             guessed=analysis.is_guess,
             without_gpu=analysis.cycles[-1].without_gpu,
             excerpt=excerpt,

@@ -1,4 +1,4 @@
-"""The files that a job names itself, with `finishd:log=` and `finishd:checkpoint=`."""
+"""The files that a job names itself: more logs, checkpoints and flight-recorder dumps."""
 
 import contextlib
 import math
@@ -11,6 +11,8 @@ from msgspec.structs import replace
 from finishd.files.access import Opener
 from finishd.model.verdict import Cause, Progress, Verdict
 from finishd.stages.triage.wire import Request
+from finishd.triage.collectives.attempt import Attempt, find_dumps, prefixes_of, with_dumps
+from finishd.triage.logs import Log
 
 _MOST_MATCHES = 2000
 _MOST_LOGS = 16
@@ -32,6 +34,20 @@ def with_checkpoints(verdict: Verdict, opener: Opener, request: Request) -> Verd
         progress = replace(verdict.progress or Progress(), checkpoint_saved_at=saved_at)
         verdict = replace(verdict, progress=progress)
     return replace(verdict, resumable=True)
+
+
+def with_own_dumps(
+    verdict: Verdict, opener: Opener, request: Request, logs: Iterable[Log]
+) -> Verdict:
+    if verdict.cause is not Cause.HANG or request.started_at is None:
+        return verdict
+    started_at = request.started_at.timestamp()
+    files = {log.name: log.file for log in logs if log.name}
+    attempt = Attempt(
+        request.owner, files, request.nodes, started_at, started_at, request.written_by or math.inf
+    )
+    dumps = find_dumps(opener, attempt, prefixes_of(attempt))
+    return with_dumps(verdict, opener, attempt, dumps) if dumps else verdict
 
 
 def _changed(opener: Opener, globs: Iterable[str], request: Request) -> Iterator[tuple[float, str]]:

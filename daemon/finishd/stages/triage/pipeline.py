@@ -5,9 +5,7 @@
 Each step has its own queue, and an ending skips the steps that it does not need.
 """
 
-import glob
 import itertools
-import os
 import threading
 import time
 from collections import Counter, defaultdict, deque
@@ -16,29 +14,26 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import tzinfo
 from functools import partial
-from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 import structlog
 from msgspec.structs import replace
 
-from finishd.config.load import files_loaded, find_config
 from finishd.config.settings import Config
 from finishd.files.pool import Pool, Task, Unanswered
-from finishd.follow.pattern import Pattern
 from finishd.model.ending import Ending, Scheduler
 from finishd.model.fact import Fact
 from finishd.model.health import Health
 from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
 from finishd.schedulers import SCHEDULERS, fact_of
+from finishd.stages.readers import Access
 from finishd.stages.triage.locate import Located, Locator, request_for_output
 from finishd.stages.triage.reach import Reach
 from finishd.stages.triage.wire import Request, Setup
 from finishd.stages.triage.writers import Writers
-from finishd.store.database import FILE_NAME
 from finishd.triage.combine import Reading, combine, needs_model, of_a_shared_log
 from finishd.triage.llm import Model, Opinion, with_opinion
-from finishd.triage.llm.endpoint import KEY_FILES, find_endpoint
+from finishd.triage.llm.endpoint import find_endpoint
 from finishd.triage.rules.load import load_rules
 
 log = structlog.get_logger()
@@ -299,29 +294,9 @@ def check_triage(config: Config) -> None:
     find_endpoint(config.llm)
 
 
-def _absolute_glob(text: str) -> str:
-    """Readers have another working folder, and the name of ours may hold brackets."""
-    if (pattern := Pattern(text)).named:
-        return glob.escape(pattern.path)
-    return os.path.normpath(Path(glob.escape(str(Path.cwd())), os.path.expanduser(text)))  # noqa: PTH111
-
-
 def _setup(config: Config) -> Setup:
-    store = config.state_path / FILE_NAME
-    secrets = config.amqp.url_file, config.amqp.key_file, config.amqp.cert_file
-    keys = config.llm.api_key_file, os.environ.get("LLM_API_KEY_FILE"), *KEY_FILES
-    credentials = Path(os.environ.get("CREDENTIALS_DIRECTORY", ""))
-    own = [
-        *(credentials / os.path.expanduser(name) for name in (*secrets, *keys) if name),  # noqa: PTH111
-        *(Path(f"{store}{suffix}") for suffix in ("", "-wal", "-shm")),
-        *sorted(files_loaded),
-        find_config(None),
-    ]
     return Setup(
         rules=load_rules(config.triage.rules_path),
-        own_files=tuple(str(path.absolute()) for path in own if path),
-        vouched=tuple(
-            _absolute_glob(text) for name in SCHEDULERS for text in config.of(name).output_globs
-        ),
+        access=Access.of(config),
         max_log_bytes=config.triage.max_log_bytes,
     )

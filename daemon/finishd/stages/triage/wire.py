@@ -4,6 +4,7 @@ from datetime import datetime
 
 import msgspec
 
+from finishd.stages.readers import Access
 from finishd.triage.combine import ReadTo
 from finishd.triage.rules.rule import Rule
 
@@ -12,9 +13,7 @@ class Setup(msgspec.Struct, frozen=True, kw_only=True):
     """The rules travel with it, so that a file spoilt since the last reload harms no new reader."""
 
     rules: tuple[Rule, ...]
-    own_files: tuple[str, ...]
-    vouched: tuple[str, ...]
-    """The globs of `slurm.output`, made absolute."""
+    access: Access
     max_log_bytes: int
 
 

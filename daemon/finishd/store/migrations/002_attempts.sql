@@ -97,3 +97,13 @@ CREATE TABLE kernel_faults (
     body BLOB NOT NULL,
     UNIQUE (host, minute, kind)
 );
+
+-- The running jobs that are watched: how each stands, and what has been learnt of it.
+CREATE TABLE watched (
+    key TEXT PRIMARY KEY,
+    status TEXT NOT NULL,
+    gpus INTEGER NOT NULL,
+    good_until REAL NOT NULL,
+    standing BLOB NOT NULL,
+    learnt BLOB NOT NULL
+);

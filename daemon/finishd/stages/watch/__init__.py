@@ -1,0 +1,1 @@
+"""Watch the output of running jobs for stalls."""
