@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.measure import Figure
+from benchmarks.measure import Figure, cpu_s, memory_mb
 from tests.support.commands import running
 from tests.support.labs import wait_until
 
@@ -37,7 +37,7 @@ def run(scratch: Path) -> Iterator[Figure]:
         percent = 100 * (cpu_s(process) - cpu_before_s) / (time.monotonic() - started)
         status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
         descriptors = len(list((process / "fd").iterdir()))
-    memory_mb = int(status["VmHWM"].split()[0]) / 1024
+        peak_mb = memory_mb(process)
     work = f"Following {LOGS:,} job logs, {ACTIVE} of them active"
     yield Figure(
         work=work,
@@ -48,14 +48,9 @@ def run(scratch: Path) -> Iterator[Figure]:
         target="2%",
         met=percent < 2,
     )
-    yield Figure(work="Its memory", unit="MB", ours=memory_mb, target="200", met=memory_mb < 200)
+    yield Figure(work="Its memory", unit="MB", ours=peak_mb, target="200", met=peak_mb < 200)
     yield Figure(work="Its descriptors", unit="", ours=descriptors)
     yield Figure(work="Its threads", unit="", ours=int(status["Threads"]))
-
-
-def cpu_s(process: Path) -> float:
-    fields = (process / "stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def walk_cpu_s(root: Path) -> float:

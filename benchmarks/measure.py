@@ -44,3 +44,24 @@ def run_timed(command: Sequence[str | Path], env: Mapping[str, str] | None = Non
         wall_s = time.perf_counter() - started
         user_s, system_s, peak_kb = map(float, report.read().split())
     return Usage(wall_s=wall_s, cpu_s=user_s + system_s, peak_mb=peak_kb / 1024)
+
+
+def family(pid: int) -> list[Path]:
+    """The folders in /proc of a process and of its children that run Python."""
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [Path("/proc", child) for each in lists for child in each.read_text().split()]
+    own = Path(f"/proc/{pid}")
+    return [
+        own,
+        *(each for each in children if (each / "exe").resolve() == (own / "exe").resolve()),
+    ]
+
+
+def cpu_s(process: Path) -> float:
+    fields = (process / "stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def memory_mb(process: Path) -> float:
+    """At its peak."""
+    return int((process / "status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
