@@ -69,6 +69,8 @@ def parse_syslog(
     reports, stop = [], 0
     while (found := data.find(b"NVRM: ", stop, end)) >= 0:
         start = data.rfind(b"\n", 0, found) + 1
+        # A crash of the collector, or a truncation under it, leaves NULs before the next line.
+        start = max(start, data.rfind(b"\0", start, found) + 1)
         if (stop := data.find(b"\n", found, end)) < 0:
             stop = end
         line = data[start : min(stop, start + _LONGEST_LINE)]

@@ -39,5 +39,6 @@ def test_a_kernel_log_names_the_node_and_the_commands_show_the_evidence(tmp_path
     assert "NVRM: Xid" in history
     assert "\x1b" not in history
     jobs = json_lines(said("jobs", "--node", "gpu01", "--json"))
+    assert json_lines(said("jobs", "--node", "gpu[01,90-99]", "--json")) == jobs
     assert [each["ending"]["job_id"] for each in jobs] == ["2", "1"]
     assert jobs[1]["verdict"]["cause"] == "gpu_hardware"

@@ -10,7 +10,7 @@ import jsonschema
 import pytest
 
 from finishd.model.restarts import Pause
-from finishd.model.waiting import Wait
+from finishd.model.waiting import Trial, Wait
 from finishd.store import brakes, waits
 from finishd.store.database import Store
 from tests.acceptance.operations.harness import ANY_PORT, NO_SCHEDULER, get, metric, status_when
@@ -74,6 +74,20 @@ def test_tail_shows_and_filters_alerts(seen, state):
     args = "tail", "--no-follow", "--json", "--cause", "filesystem", "--type"
     assert [each["subject"] for each in json_lines(ask(state, *args, "revised"))] == [REVISED]
     assert [each["subject"] for each in json_lines(ask(state, *args, "incident"))] == [seen.id]
+
+
+def test_incidents_tells_how_far_the_recovery_is(seen, state):
+    assert "it closes at" in ask(state, "incidents")
+    hold_back(state, seen)
+    for trial, said in [
+        (Trial(), "No canary"),
+        (Trial(wave=1, tried_at=1e9), "A canary was let go at 2001"),
+        (Trial(tried_at=1e9, setbacks=1), "still there"),
+        (Trial(wave=16, tried_at=1e9), "up to 16 jobs"),
+    ]:
+        with Store(state) as store:
+            waits.set_trial(store, seen.id, trial)
+        assert said in ask(state, "incidents")
 
 
 def test_incidents_lists_the_outage_until_it_is_closed(seen, state):

@@ -9,11 +9,26 @@ from finishd.files.names import path_text
 from finishd.model.decision import DecisionKind
 from finishd.model.ending import Scheduler, State
 from finishd.model.verdict import Cause
+from finishd_parsers.hostlist import expand_hostlist
 from finishd_parsers.units import parse_length_s
+
+_MOST_NODES = 256
 
 
 def one_of(values: Iterable[str]) -> click.Choice[str]:
     return click.Choice([str(each) for each in values], case_sensitive=False)
+
+
+def _nodes(_context: click.Context, _option: object, given: Iterable[str]) -> tuple[str, ...]:
+    names: list[str] = []
+    for text in map(path_text, given):
+        try:
+            names += expand_hostlist(text) if "[" in text or "," in text else [text]
+        except ValueError as error:
+            raise click.BadParameter(f"{error}; write it like gpu01 or gpu[01-08]") from None
+    if len(names) > _MOST_NODES:
+        raise click.BadParameter(f"that is {len(names):,} nodes; name at most {_MOST_NODES}")
+    return tuple(names)
 
 
 user_option = click.option(
@@ -50,8 +65,8 @@ node_option = click.option(
     "nodes",
     multiple=True,
     metavar="NAME",
-    callback=lambda _context, _option, names: tuple(map(path_text, names)),
-    help="Only what ran on this node.",
+    callback=_nodes,
+    help="Only what ran on this node, or on one of a list such as gpu[01-08].",
 )
 failed_option = click.option("--failed", is_flag=True, help="Leave out clean completions.")
 

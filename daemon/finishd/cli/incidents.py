@@ -50,6 +50,8 @@ def incidents(
     with reading(config.state_path) as store:
         found = stored.since(store) if closed_too else stored.still_open(store)
         waiting = _waiting(store)
+        outages = stored.still_open(store, IncidentKind.OUTAGE)
+        trials = {each.incident_id: waits.trial(store, each.incident_id) for each in outages}
     console = make_console()
     for number, incident in enumerate(found):
         if as_json:
@@ -57,7 +59,8 @@ def incidents(
             continue
         if number:
             console.print()
-        show_incident(console, incident, waiting[incident.incident_id], config.zone)
+        key = incident.incident_id
+        show_incident(console, incident, waiting[key], config.zone, trials.get(key))
     if not found and not as_json:
         click.echo("No incident is stored." if closed_too else "No incident is open.")
 

@@ -35,7 +35,8 @@ def pause(
     """Restart no job and drain no node until `finishd resume`. Verdicts are still published.
 
     It takes effect at once, and lasts across restarts of the daemon. Jobs that end meanwhile are
-    declined, unless you give --keep. Each state folder has its own pause.
+    declined, unless you give --keep. Pausing again sets a new end, and keeps --keep and the
+    reason. Each state folder has its own pause.
     """
     config = load_config(config_path, {"state_dir": state_dir})
     now = datetime.now(UTC)
@@ -43,7 +44,7 @@ def pause(
     record = Pause(since=now, by=who(), reason=reason and printable(reason), until=until, keep=keep)
     try:
         with Store(config.state_path, create=False) as store:
-            brakes.pause(store, record)
+            record = brakes.pause(store, record)
     except StateError as error:
         raise StateError(f"restarts are NOT paused: {error}") from None
     if as_json:
@@ -51,8 +52,10 @@ def pause(
         return
     ends = f"{until.astimezone(config.zone):%Y-%m-%d %H:%M}, or until " if until else ""
     click.echo(f"Restarts are paused until {ends}you run: finishd resume")
-    if keep:
+    if record.keep:
         click.echo("Jobs that deserve a restart wait until then.")
+    else:
+        click.echo("Jobs that fail meanwhile are declined. To have them wait, add --keep.")
 
 
 @click.command(short_help="Restart jobs again, after a pause or a storm.")

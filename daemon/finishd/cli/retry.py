@@ -101,6 +101,8 @@ def _chosen(store: Store, job_ids: tuple[str, ...], query: Query) -> Iterator[Jo
     ]
     for job_id in job_ids:
         own = [each.ending for each in lasts if is_within(each.ending.job_id, job_id)]
+        if not own and not stories.tasks_of(store, job_id) and not stories.of_job(store, job_id):
+            raise InputError(f"no job {job_id} is stored; see `finishd jobs`. No job was restarted")
         if not own:
             raise InputError(
                 f"the last stored attempt of job {job_id} is no failure with a verdict; "

@@ -19,8 +19,14 @@ def paused(store: Store) -> Pause | None:
     return None if record and record.until and record.until <= datetime.now(UTC) else record
 
 
-def pause(store: Store, record: Pause) -> None:
-    StoredNotes(store, _SCOPE)["pause"] = msgspec.json.encode(record)
+def pause(store: Store, record: Pause) -> Pause:
+    """Returns what is now in force: a pause that keeps jobs goes on keeping them."""
+    with store.transaction():
+        if old := paused(store):
+            reason = old.reason if record.reason is None else record.reason
+            record = msgspec.structs.replace(record, reason=reason, keep=record.keep or old.keep)
+        StoredNotes(store, _SCOPE)["pause"] = msgspec.json.encode(record)
+    return record
 
 
 def open_breakers(store: Store, now: datetime) -> list[OpenBreaker]:

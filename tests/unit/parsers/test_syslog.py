@@ -15,6 +15,7 @@ LINES = [
     f"{HEAD}{XID}",
     f"Mar 01 02:02:03.123456 gpu01 kernel: [ 1234.567890] [ T812] {XID}",
     f"Mar 1 2026 02:02:03 gpu01 kernel: {XID}\r",
+    f"Mar  1 02:0{chr(0) * 9000}{HEAD}{XID}",
     f"<4>{HEAD}{XID.replace('PCI:', '')}",
     f"2026-03-01T02:02:03.123456+01:00 gpu01 kernel: [1234567.8] {XID}",
     f"2026-03-01T01:02:03+0000 gpu01 kernel: {XID}",
@@ -28,7 +29,7 @@ def reports(*lines, written_at=WRITTEN_AT):
     return parse_syslog("\n".join(lines).encode(), ZONE, written_at, final=True)[1]
 
 
-@pytest.mark.parametrize("line", LINES)
+@pytest.mark.parametrize("line", LINES, ids=range(len(LINES)))
 def test_each_form_of_syslog_gives_the_same_report(line):
     (found,) = reports("Mar  1 02:02:02 gpu01 kernel: NVRM: loading", line, "noise")
     assert (found.at, found.host, found.gpu, found.xid) == (AT, "gpu01", "0000:3b:00", 79)

@@ -1,13 +1,15 @@
 """Incidents, and what jobs wait for, for people."""
 
 from collections.abc import Iterator
-from datetime import tzinfo
+from datetime import datetime, timedelta, tzinfo
 
 from rich.console import Console
 from rich.text import Text
 
 from finishd.cli.show.stories import print_rows, safe
 from finishd.model.incident import Incident, IncidentKind, headline
+from finishd.model.waiting import Trial
+from finishd.policy.outage import quiet_needed_s
 from finishd_parsers.hostlist import compress_hostlist
 
 _TIME = "%Y-%m-%d %H:%M:%S"
@@ -32,15 +34,20 @@ def in_brief(incident: Incident, zone: tzinfo) -> str:
     return f"{incident.incident_id} {headline(incident)} since {began}, {_victims(incident)}"
 
 
-def show_incident(console: Console, incident: Incident, waiting: int, zone: tzinfo) -> None:
+def show_incident(
+    console: Console, incident: Incident, waiting: int, zone: tzinfo, trial: Trial | None = None
+) -> None:
+    """`trial` is given for an outage that the daemon is seeing through."""
     state = ("closed", "dim") if incident.closed_at else ("open", "bold red")
     about = safe(f"{headline(incident)}, {incident.scheduler} cluster {incident.cluster}")
     title = safe(f"Incident {incident.incident_id}", "bold")
     console.print(Text.assemble(title, "  ", state, "  ", about))
-    print_rows(console, list(_rows(incident, waiting, zone)))
+    print_rows(console, list(_rows(incident, waiting, zone, trial)))
 
 
-def _rows(incident: Incident, waiting: int, zone: tzinfo) -> Iterator[tuple[str, Text]]:
+def _rows(
+    incident: Incident, waiting: int, zone: tzinfo, trial: Trial | None
+) -> Iterator[tuple[str, Text]]:
     yield "Why", safe(incident.summary)
     began, last = (each.astimezone(zone) for each in (incident.began_at, incident.last_failure_at))
     if incident.failures:
@@ -54,6 +61,8 @@ def _rows(incident: Incident, waiting: int, zone: tzinfo) -> Iterator[tuple[str,
         yield "Users", safe(", ".join(users[:_MOST_USERS]) + more)
     if waiting:
         yield "Waiting", Text("1 job" if waiting == 1 else f"{waiting:,} jobs", style="yellow")
+    if trial:
+        yield "Recovery", Text(_recovery(incident, waiting, trial, zone))
     for number, each in enumerate(incident.examples):
         words = (each.evidence or each.summary or str(each.cause)).strip()
         said = f"job {each.job_id}, {each.user or 'unknown user'}: {words}"
@@ -61,6 +70,21 @@ def _rows(incident: Incident, waiting: int, zone: tzinfo) -> Iterator[tuple[str,
     if incident.closed_at:
         closed = f"{incident.closed_at.astimezone(zone):{_TIME}}"
         yield "Closed", safe(f"{closed}  {incident.closed_because}")
+
+
+def _recovery(outage: Incident, waiting: int, trial: Trial, zone: tzinfo) -> str:
+    if not waiting:
+        end = outage.last_failure_at + timedelta(seconds=quiet_needed_s(outage))
+        return (
+            f"Unless another job fails, it closes at {end.astimezone(zone):{_TIME}} or soon after."
+        )
+    if not trial.tried_at:
+        return "No canary or probe has been tried yet."
+    tried = f"{datetime.fromtimestamp(trial.tried_at, zone):{_TIME}}"
+    if not trial.wave:
+        return f"The fault was still there at {tried}. finishd will try again."
+    sent = "A canary" if trial.wave == 1 else f"A wave of up to {trial.wave} jobs"
+    return f"{sent} was let go at {tried}."
 
 
 def _victims(incident: Incident) -> str:

@@ -125,7 +125,8 @@ def describe_changes(decision: Decision, zone: tzinfo) -> str:
     if memory_bytes := changes.get("memory_bytes"):
         said.append(f"{memory_bytes // 2**20:,} MiB of memory a node")
     if not_before := changes.get("not_before"):
-        said.append(f"not before {datetime.fromisoformat(not_before).astimezone(zone):%H:%M:%S}")
+        start = datetime.fromisoformat(not_before).astimezone(zone)
+        said.append(f"not before {start:%m-%d %H:%M:%S}")
     if revived := changes.get("revived_jobs"):
         more = f" and {len(revived) - 5} more" if len(revived) > 5 else ""
         said.append(f"revive {', '.join(revived[:5])}{more}")

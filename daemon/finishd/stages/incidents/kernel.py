@@ -60,11 +60,12 @@ class KernelWitness:
             for node in recent.nodes:
                 places[short_name(node)].append((where, node))
         for fault in faults:
-            for where, node in places.get(fault.host, ()):
+            found = places.get(fault.host) or _only_place(fault.host, clusters)
+            for where, node in found:
                 ran = clusters[where].on(node)
                 explained = [each for each in ran if kernel.explains(fault, each, node)]
                 self._apply(fault, where, clusters[where], node, explained, now)
-            if fault.host not in places and self._condemns(fault) and fault.at.timestamp() >= since:
+            if not found and self._condemns(fault) and fault.at.timestamp() >= since:
                 self._unplaced.append(fault)
 
     def _condemns(self, fault: KernelFault) -> bool:
@@ -94,3 +95,12 @@ class KernelWitness:
             return False
         void_until, _ = self._book.past(where, node, now)
         return fault.at.timestamp() > void_until
+
+
+def _only_place(host: str, clusters: Mapping[Where, Recent]) -> list[tuple[Where, str]]:
+    """For a host on which no job has ended lately, if its cluster and its name are beyond doubt."""
+    if len(clusters) != 1:
+        return []
+    ((where, recent),) = clusters.items()
+    is_short = recent.size and all(node == short_name(node) for node in recent.nodes)
+    return [(where, host)] if is_short else []

@@ -118,6 +118,13 @@ def test_the_kernel_needs_no_failed_job_and_is_not_heard_again_after_a_close(tru
     assert trusting.suspects() == ["n1"]
 
 
+@pytest.mark.parametrize(("other", "suspects"), [("n2", ["n1"]), ("n2.example.org", [])])
+def test_an_idle_node_is_suspected_if_its_name_is_beyond_doubt(trusting, other, suspects):
+    trusting.end(other, "ann")
+    trusting.xid(79)
+    assert trusting.suspects() == suspects
+
+
 def test_an_old_line_a_future_one_and_a_file_open_to_all_make_no_suspect(trusting):
     trusting.end("n1", "ann")
     trusting.xid(79, ago_s=86400)

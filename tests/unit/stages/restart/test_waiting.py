@@ -11,7 +11,7 @@ from finishd.policy import outage, waves
 from finishd.stages import subscriptions
 from finishd.stages.incidents.stage import IncidentStage
 from finishd.stages.restart import waiting
-from finishd.store import incidents, waits
+from finishd.store import brakes, incidents, waits
 from finishd.store.database import Store
 from tests.support import labs
 from tests.support.commands import finishd, json_lines
@@ -145,6 +145,13 @@ def test_a_pause_that_keeps_jobs_outlasts_their_limit_and_ends_by_itself(site):
     ]
 
 
+def test_a_pause_that_is_made_longer_goes_on_keeping_jobs(site):
+    site.command("pause", "--keep", "--for", "1h", "--reason", "storage")
+    site.command("pause", "--for", "2h")
+    site.fail(ending("1"))
+    assert (site.waiting(), brakes.paused(site.store).reason) == ({"paused": 1}, "storage")
+
+
 def test_retry_passes_cause_age_and_consent_but_no_opt_out_or_cancellation(site):
     site.set(mode="dry-run", max_age_s=1)
     jobs = [ending(str(n)) for n in range(1, 5)]
@@ -174,8 +181,10 @@ def test_retry_lets_a_waiting_job_go(site):
     ("args", "status", "said"),
     [
         (("retry",), 2, "Name a job"),
-        (("retry", "99"), 1, "finishd explain 99"),
+        (("retry", "99"), 1, "no job 99 is stored"),
         (("retry", "--user", "nobody"), 1, "no job"),
+        (("retry", "--node", "gpu[01-"), 2, "like gpu01 or gpu[01-08]"),
+        (("retry", "--node", "gpu[001-999]"), 2, "at most 256"),
         (("pause", "--for", "soon"), 2, "such as 90m"),
     ],
 )
