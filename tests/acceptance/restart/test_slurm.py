@@ -22,7 +22,7 @@ from tests.acceptance.restart.harness import (
 from tests.support import labs
 from tests.support.commands import finishd, json_lines, running
 
-OOM = "echo 'slurmstepd: error: Detected 1 oom-kill event(s) in StepId=1.batch. Some of your processes may have been killed by the cgroup out-of-memory handler.' >&2"
+OOM = 'echo "slurmstepd: error: Detected 1 oom-kill event(s) in StepId=$SLURM_JOB_ID.batch. Some of your processes may have been killed by the cgroup out-of-memory handler." >&2'
 SLEEP_ONCE = f'[ -n "$SLURM_RESTART_COUNT" ] || {{ {ECC}; sleep 600; }}'
 ECC_IN_SECOND_COMPONENT = (
     '[ -n "$SLURM_RESTART_COUNT" ] || srun -l -K --het-group=0,1 sh -c '
