@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,6 +61,9 @@ class Job:
 def submit(slurm, script, *options, user=labs.USER):
     folder = slurm.workdir(user)
     wrapped = f'echo "$SLURMD_NODENAME $SLURM_ARRAY_TASK_ID" >>runs; {script}'
+    # A job that Slurm takes in as the second turns seems to have waited for one that ended then.
+    if (fraction := time.time() % 1) > 0.6:
+        time.sleep(1 - fraction)
     said = slurm.run("sbatch", "--parsable", *options, "--wrap", wrapped, user=user, cwd=folder)
     return Job(slurm, said.strip(), folder)
 
