@@ -59,8 +59,9 @@ class KernelWitness:
         for where, recent in clusters.items():
             for node in recent.nodes:
                 places[short_name(node)].append((where, node))
+        homes = _home_of_idle_hosts(clusters)
         for fault in faults:
-            found = places.get(fault.host) or _only_place(fault.host, clusters)
+            found = places.get(fault.host) or [(where, fault.host) for where in homes]
             for where, node in found:
                 ran = clusters[where].on(node)
                 explained = [each for each in ran if kernel.explains(fault, each, node)]
@@ -97,10 +98,10 @@ class KernelWitness:
         return fault.at.timestamp() > void_until
 
 
-def _only_place(host: str, clusters: Mapping[Where, Recent]) -> list[tuple[Where, str]]:
-    """For a host on which no job has ended lately, if its cluster and its name are beyond doubt."""
+def _home_of_idle_hosts(clusters: Mapping[Where, Recent]) -> list[Where]:
+    """The only cluster, if there is just one and its nodes go by the names in kernel logs."""
     if len(clusters) != 1:
         return []
     ((where, recent),) = clusters.items()
     is_short = recent.size and all(node == short_name(node) for node in recent.nodes)
-    return [(where, host)] if is_short else []
+    return [where] if is_short else []
