@@ -72,13 +72,19 @@ def was_ended_by(stop: Stop, ending: Ending) -> bool:
     if (ending.scheduler, ending.job_id) != (stop.scheduler, live.job_id):
         return False
     began_before = ending.started_at is None or ending.started_at.timestamp() <= stop.stepped_at
-    of_an_earlier_run = live.started_at is not None and ending.ended_at <= live.started_at
-    if ending.user not in (None, live.user) or not began_before or of_an_earlier_run:
+    if ending.user not in (None, live.user) or not began_before or _came_before(ending, live):
         return False
     if stop.step is StopStep.SIGNALLED:
         soon = -_CLOCKS_APART_S <= ended_at - stop.stepped_at <= _DYING_S
         return soon and ending.state in (State.FAILED, State.HELD)
     return stop.step in (StopStep.ACTING, StopStep.STOPPED) and was_put_back(ending)
+
+
+def _came_before(ending: Ending, live: LiveJob) -> bool:
+    """Times are whole seconds, so a run can end in the second in which it began."""
+    if live.started_at is None or ending.ended_at > live.started_at:
+        return False
+    return ending.started_at != live.started_at
 
 
 def was_put_back(ending: Ending) -> bool:
