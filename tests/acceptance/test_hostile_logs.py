@@ -142,6 +142,8 @@ def test_a_read_that_hangs_is_killed_and_tried_again_while_named_logs_go_on(home
         ]
         assert readers
         for pid in readers:
+            # One that is stopped before it has closed its last batch has no read to time out.
+            wait_until(lambda pid=pid: "(sleeping)" in Path(f"/proc/{pid}/status").read_text())
             os.kill(int(pid), signal.SIGSTOP)
         (homes / "bad/job.log").write_bytes(condor_events(2))
         named.write_bytes(condor_events(3))

@@ -258,7 +258,7 @@ class Pool(Generic[Reply]):
         """The reply to `left[0]`. If that is slow, the rest of `left` goes to other readers."""
         timeout_s = self._limits.read_timeout_s
         try:
-            return process.receive(min(_SLOW_S, timeout_s) if left else _START_S)
+            return process.receive(min(_SLOW_S, timeout_s) if left else timeout_s)
         except TimeoutError:
             if not left:
                 raise
