@@ -56,8 +56,8 @@ def own_name() -> str:
 class Pinned(NamedTuple):
     """A regular file that has been found but not opened. Opening `handle` opens that very file."""
 
-    handle: Path
-    real_path: Path
+    handle: str
+    real_path: str
     status: os.stat_result
 
 
@@ -87,7 +87,7 @@ class Opener:
     def __init__(
         self, own_files: Iterable[str], vouched: Callable[[str], bool] = lambda _: False
     ) -> None:
-        self._own_files = {Path(os.path.realpath(file)) for file in own_files}
+        self._own_files = {os.path.realpath(file) for file in own_files}
         self._vouched = vouched
         self.privileged = False
         with suppress(OSError), _acting_as(NOBODY):
@@ -119,14 +119,14 @@ class Opener:
     def _open_as(self, account: Account, path: str) -> BinaryIO:
         rights = _acting_as(account) if self.privileged else nullcontext()
         with rights, without_capabilities(), _pin(path) as file:
-            if not (self.privileged or _could_read(account, file.real_path, file.status)):
+            if not (self.privileged or _could_read(account, Path(file.real_path), file.status)):
                 raise _denied()
             return self._open(file)
 
     def _open(self, file: Pinned) -> BinaryIO:
         if file.real_path in self._own_files:
             raise OSError(errno.EINVAL, "it is one of finishd's own files")
-        return file.handle.open("rb")
+        return open(file.handle, "rb")  # noqa: PTH123
 
 
 @contextmanager
@@ -134,12 +134,13 @@ def _pin(path: str) -> Iterator[Pinned]:
     # O_PATH pins the file without opening it, which a FIFO or a device would notice.
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
-        handle, status = Path(f"/proc/self/fd/{descriptor}"), os.fstat(descriptor)
+        # The watch opens thousands of files a minute, and pathlib would double the cost of that.
+        handle, status = f"/proc/self/fd/{descriptor}", os.fstat(descriptor)
         if stat.S_ISLNK(status.st_mode):
             raise OSError(errno.ELOOP, "it is a symbolic link")
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file")
-        _refuse_the_kernels(str(real_path := handle.readlink()))
+        _refuse_the_kernels(real_path := os.readlink(handle))  # noqa: PTH115
         yield Pinned(handle, real_path, status)
     finally:
         os.close(descriptor)

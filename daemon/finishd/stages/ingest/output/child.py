@@ -55,7 +55,7 @@ class _Reader:
         try:
             with (
                 as_its_owner(os.fsdecode(look.path)) as pinned,
-                OpenLog(str(pinned.handle), follow_symlinks=True) as file,
+                OpenLog(pinned.handle, follow_symlinks=True) as file,
             ):
                 if file.compressed:
                     return Seen(track=track)
@@ -68,7 +68,7 @@ class _Reader:
                     over=over,
                     state=self._state(file, track.start, track.size) if look.wants_state else None,
                     more=track.file is None,
-                    real_path=path_text(str(pinned.real_path)),
+                    real_path=path_text(pinned.real_path),
                 )
         except FileNotFoundError:
             return Seen(track=look.track)
