@@ -161,6 +161,7 @@ def _merge(timelines: list[Timeline]) -> Timeline:
         merged.before_the_end += timeline.before_the_end
         merged.last_place += timeline.last_place
         merged.empty &= timeline.empty
+        merged.follows_another |= timeline.follows_another
         if merged.progress is None or (timeline.iterated and not merged.iterated):
             merged.progress = timeline.progress
             merged.steps, merged.last_step = timeline.steps, timeline.last_step

@@ -135,3 +135,10 @@ def test_end_lines_say_where_they_start():
         ("fatal", None, len(text(lines[:5]))),
         ("ending", None, len(text(lines[:6]))),
     ]
+
+
+def test_a_log_that_ends_with_another_jobs_lines_is_not_called_empty():
+    others = "slurmstepd: error: Detected 1 oom_kill event in StepId=8.batch."
+    verdict = verdict_of("step 1", others, failed=True, slurm_id=7)
+    assert (verdict.cause, verdict.evidence) == ("unknown", ())
+    assert "another job's" in verdict.summary

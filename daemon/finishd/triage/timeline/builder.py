@@ -53,6 +53,8 @@ class Timeline:
     """More of the last lines, whatever progress they show."""
     last_place: int = 0
     empty: bool = True
+    follows_another: bool = False
+    """Whether the lines before it are known to be another job's, or an earlier attempt's."""
     progress: Progress | None = None
     steps: list[Step] = field(default_factory=list)
     """The last few."""
@@ -108,7 +110,7 @@ class TimelineBuilder:
         hit = self.place(line.hit, span) if line.hit else None
         if hit and self._is_before_the_attempt(hit):
             self.begin_attempt()
-            self._in_aftermath = True
+            self._in_aftermath = self._timeline.follows_another = True
             return
         if self._in_aftermath and hit and hit.role is Role.SYMPTOM:
             self._catch_up()

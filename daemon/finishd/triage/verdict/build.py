@@ -165,7 +165,10 @@ def _unexplained(
             advice="Nothing to do.",
             decided_by=DecidedBy.SCHEDULER,
         )
-    if timeline.empty:
+    if timeline.empty and timeline.follows_another:
+        summary = "The log's last lines are another job's, or an earlier attempt's."
+        advice = "Check where the job writes its output, and give each job a file of its own."
+    elif timeline.empty:
         summary, advice = "The log is empty.", "Check where the job writes its output and errors."
     elif finding.conflict:
         summary = "The log shows both a fault of the cluster and one of the job's own."
