@@ -1,9 +1,8 @@
 """Turn a followed log's bytes into stored messages, in the transaction that moves its mark."""
 
 import os
-import sqlite3
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import structlog
@@ -42,12 +41,21 @@ class StoreSink:
         self._scheduler, self._reader = scheduler, reader
         self._quiet = quiet or Quiet()
         self._name = path_text(path)
+        self._transaction: ExitStack | None = None
 
     def marks(self) -> dict[str, Mark]:
         return positions.marks(self._store, self._name)
 
-    def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        return self._store.transaction()
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """It begins with the first write, so that other stages can write during the parsing."""
+        outer = self._transaction
+        try:
+            with ExitStack() as opened:
+                self._transaction = outer or opened
+                yield
+        finally:
+            self._transaction = outer
 
     def take(self, file: str, offset: int, data: bytes, status: os.stat_result, final: bool) -> int:
         chunk = self._chunks().read(file, offset, data, status, final)
@@ -57,10 +65,12 @@ class StoreSink:
     def pass_over(self, data: bytes, status: os.stat_result) -> int:
         """Like `take`, but only the reader's notes are stored."""
         chunk = self._chunks().read(self._path, 0, data, status, False)
+        self._begin_writing()
         self._keep_notes(chunk)
         return chunk.consumed
 
     def keep(self, chunk: Chunk) -> None:
+        self._begin_writing()
         self._keep_notes(chunk)
         if chunk.endings:
             self._keep_endings(chunk)
@@ -68,9 +78,11 @@ class StoreSink:
             self._keep_malformed(chunk)
 
     def save_mark(self, key: str, mark: Mark | None) -> None:
+        self._begin_writing()
         positions.save_mark(self._store, self._name, key, mark)
 
     def report_gap(self, file: str, offset: int, reason: str) -> None:
+        self._begin_writing()
         file = path_text(file)
         if self._owner is None:
             set_aside.add(self._store, "gap", file, offset, reason)
@@ -81,9 +93,14 @@ class StoreSink:
             log.error("gap_in_source", file=file, offset=offset, reason=reason)
 
     def withdraw(self, file: str, first: int, last: int, since: float) -> None:
+        self._begin_writing()
         withdrawn = set_aside.withdraw(self._store, path_text(file), first, last, since)
         if withdrawn and self._quiet.allows("gap_filled", self._owner):
             log.info("gap_filled", file=path_text(file), offset=first)
+
+    def _begin_writing(self) -> None:
+        if self._transaction:
+            self._transaction.enter_context(self._store.transaction())
 
     def _chunks(self) -> ChunkReader:
         return ChunkReader(self._store, self._path, self._scheduler, self._reader)
