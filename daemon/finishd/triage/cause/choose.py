@@ -1,7 +1,15 @@
 """Pick the line that says why a cycle ended: first how it ended, then why."""
 
 from finishd.model.verdict import Action, Cause
-from finishd.triage.cause.discard import MANY_STEPS, NEAR_LINES, NO_KILL_BRINGS, standing, was_death
+from finishd.triage.cause.discard import (
+    FAR_LINES,
+    MANY_STEPS,
+    NEAR_LINES,
+    NO_KILL_BRINGS,
+    SURVIVORS_STEPS,
+    standing,
+    was_death,
+)
 from finishd.triage.cause.ending import believed_success, cut_at_ending, explains_ending, spoils
 from finishd.triage.cause.finding import Finding
 from finishd.triage.cause.tiers import TIERS, seems_survived, sort_key, tier_of
@@ -56,7 +64,7 @@ def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool |
         errors = [hit for hit in errors if explains_ending(hit, ending, live)]
     elif failed is False:
         finding.note("ending", "the scheduler says that the job completed")
-        errors = [h for h in errors if h.is_grave and not seems_survived(h)]
+        errors = list(filter(_spoils_completion, errors))
         ending = next((hit for hit in timeline.report if hit.role is Role.SUCCESS), None)
     else:
         finding.note("ending", "a failure" if finding.failed else "the log shows none")
@@ -81,7 +89,16 @@ def _names_a_cause(hit: Hit) -> bool:
 def _contradicts(success: Hit, timeline: Timeline, failed: bool | None) -> bool:
     if success.role is Role.FINISHED:
         return False
-    return failed is True or (failed is None and bool(timeline.exits) and not success.steps)
+    if failed is not None or success.steps or not timeline.exits:
+        return failed is True
+    # So many steps after the last failed task are those of another run.
+    exited = max(each.line for each in timeline.exits)
+    return not any(hit.line >= exited and hit.steps >= SURVIVORS_STEPS for hit in timeline.hits)
+
+
+def _spoils_completion(hit: Hit) -> bool:
+    """A script often exits with 0 after its program has died."""
+    return hit.is_grave and not seems_survived(hit) and (hit.is_fatal or hit.calm < NEAR_LINES)
 
 
 def _left_unharmed(live: list[Hit]) -> Hit | None:
@@ -113,6 +130,8 @@ def _reasons_to_fail(
         return sure
     outlived = [hit for hit in timeline.hits if failed and hit.is_grave and hit not in live]
     doubtful = [hit for hit in reasons + outlived if seems_survived(hit)]
+    if not failed:
+        doubtful = [hit for hit in doubtful if timeline.last_place - hit.place <= FAR_LINES]
     return sure + [hit for hit in doubtful if _may_still_be_why(hit, failed)]
 
 

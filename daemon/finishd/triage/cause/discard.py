@@ -14,16 +14,15 @@ from finishd.triage.timeline.builder import Timeline
 MANY_STEPS = 50
 NEAR_LINES = 40
 FAR_LINES = 300
+SURVIVORS_STEPS = 10
 NO_KILL_BRINGS = (Cause.GPU_OOM, Cause.ENVIRONMENT, Cause.CONFIGURATION, Cause.NUMERICAL)
-
-_SURVIVORS_STEPS = 10
 
 
 def standing(timeline: Timeline, finding: Finding) -> list[Hit]:
     """The hits that no filter drops. Each filter is told what the earlier ones have left."""
     hits = timeline.hits
     for hit in hits:
-        hit.left_others_running = hit.steps < _SURVIVORS_STEPS and was_death(hit, timeline)
+        hit.left_others_running = hit.steps < SURVIVORS_STEPS and was_death(hit, timeline)
     for name, dropped_by in _FILTERS:
         dropped = dropped_by(hits)
         for hit in hits:
@@ -99,6 +98,19 @@ def _says_more(later: Hit, first: Hit) -> bool:
     )
 
 
+def _followers(hits: list[Hit]) -> set[Hit]:
+    """NCCL aborts a rank that has lost its peers, and the launcher then names that rank."""
+    dropped, witnesses = set(), set()
+    for hit in hits:
+        if hit.role is not Role.SYMPTOM or hit.is_mild:
+            continue
+        if hit.cause in CONTAGIOUS and hit.speaker.rank is not None:
+            witnesses.add(str(hit.speaker.rank))
+        elif hit.cause is Cause.USER_CODE and hit.rank in witnesses:
+            dropped.add(hit)
+    return dropped
+
+
 def _outlived(hits: list[Hit]) -> set[Hit]:
     return {hit for at, hit in enumerate(hits) if _was_outlived(hit, hits, at)}
 
@@ -157,6 +169,7 @@ _FILTERS: tuple[tuple[str, Callable[[list[Hit]], set[Hit]]], ...] = (
     ("its traceback has a last line", _headers),
     ("its reason is below it", _announcers),
     ("another exception of its chain says more", _links),
+    ("its rank had lost the others first", _followers),
     ("the job outlived it", _outlived),
     ("the fault passed", _passed),
 )
