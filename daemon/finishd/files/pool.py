@@ -20,6 +20,7 @@ log = structlog.get_logger()
 
 _BATCH_SIZE = 200
 _BATCH_S = 0.1
+_QUICKEST_READ_S = 0.0002
 # A read that takes this long no longer counts as the pool's: another process takes its place.
 _SLOW_S = 0.5
 _MOST_SLOW = 8
@@ -233,6 +234,8 @@ class Pool(Generic[Reply]):
         left = deque(batch)
         try:
             process.send(Batch([task.request for task in batch], time.monotonic() + _BATCH_S))
+            # Waking this thread for each reply costs a third as much as a quick read does.
+            time.sleep((len(batch) - 1) * _QUICKEST_READ_S)
             while (reply := self._await(process, left)) is not None:
                 task = left.popleft()
                 self._hangs.pop(task.user, None)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from finishd_parsers.text import decode
 
-_UNSET = frozenset({"(null)", "N/A", "n/a"})
+_UNSET = dict.fromkeys(("(null)", "N/A", "n/a"), "")
 
 
 def squeue_format(fields: Sequence[str], marker: str) -> str:
@@ -24,4 +24,4 @@ def parse_squeue(data: bytes, fields: Sequence[str], marker: str) -> Iterator[di
     for start in range(0, len(values), len(fields)):
         row = values[start : start + len(fields)]
         row[0] = row[0].rpartition("\n")[2]
-        yield {name: "" if v in _UNSET else v for name, v in zip(fields, row, strict=True)}
+        yield dict(zip(fields, map(_UNSET.get, row, row), strict=True))
