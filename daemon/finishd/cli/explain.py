@@ -130,6 +130,8 @@ def _verdict_rows(verdict: Verdict) -> Rows:
     if (progress := verdict.progress) and progress.last_iteration is not None:
         saved = "none" if progress.last_checkpoint is None else f"{progress.last_checkpoint:,}"
         yield "Progress", Text(f"iteration {progress.last_iteration:,}, last checkpoint {saved}")
+    elif verdict.resumable:
+        yield "Progress", Text("it has a checkpoint to resume from")
     yield "Advice", safe(verdict.advice)
 
 

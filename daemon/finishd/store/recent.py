@@ -1,8 +1,8 @@
-"""The attempts that ended lately, for the search for incidents."""
+"""The attempts that ended lately, for the search for incidents and for the watch."""
 
 from collections.abc import Iterator
 
-from finishd.model.ending import Ending
+from finishd.model.ending import Ending, Scheduler
 from finishd.model.message import FinishedMessage, VerdictMessage, decode, message_id
 from finishd.model.verdict import JobVerdict
 from finishd.store import messages
@@ -36,3 +36,11 @@ def completions(
     for (body,) in reversed(rows):
         if isinstance(message := decode(body), FinishedMessage):
             yield message.data
+
+
+def last_cluster(store: Store, scheduler: Scheduler) -> str | None:
+    """The cluster of this scheduler's ending that was stored last."""
+    query = "SELECT max(seq) FROM attempts WHERE scheduler = ?"
+    [seq] = store.db.execute(query, (str(scheduler),)).fetchone()
+    message = seq and messages.numbered(store, seq)
+    return message.data.cluster if message else None

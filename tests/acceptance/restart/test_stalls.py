@@ -73,6 +73,7 @@ def test_stalled_jobs_are_reported_and_rerun_only_with_consent_and_the_others_ar
 
             now = standings(config, slurm.env)
             assert now[healthy.id]["status"] == now[pausing.id]["status"] == "progressing"
+            assert now[healthy.id]["cluster"] == verdict["cluster"]
             assert now[quiet.id]["status"] == "starting"
             assert now[suspended.id]["reason"] == "It is suspended."
             assert now[stuck_unasked.id]["stop"] is None

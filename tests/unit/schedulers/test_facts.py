@@ -206,3 +206,14 @@ def test_one_fault_has_one_fingerprint():
         return verdict_of(held(26, 0, f"Memory use of {used} MB on slot1@n{used}")).fingerprint
 
     assert fingerprint(300) == fingerprint(4000) != verdict_of(held(46)).fingerprint
+
+
+@pytest.mark.parametrize(
+    ("restarts", "logged", "cause"),
+    [(0, "unknown", "unknown"), (1, "unknown", "completed"), (1, "gpu_oom", "gpu_oom")],
+)
+def test_a_failed_step_may_be_an_earlier_attempts(restarts, logged, cause):
+    details = {"step_failed": True, "derived_exit_code": "1:0"}
+    ended = replace(ending("slurm"), state=State.COMPLETED, details=details)
+    live = LiveJob(job_id="1", user="ann", phase=Phase.ENDED, restarts=restarts)
+    assert combine(ended, fact_of(ended, live), log_says(logged)).cause == cause

@@ -43,6 +43,10 @@ def _of_record(ending: Ending, live: LiveJob | None) -> Fact:
             summary="A step of the job used more memory than it had asked for.",
             firm=not step_failed and not (live and live.restarts),
         )
+    if step_failed and live and live.restarts:
+        # A requeue's record is written before its steps end, so it cannot show what they left.
+        summary = f"The job completed. A step failed ({derived}), perhaps in an earlier attempt."
+        return Fact(Cause.COMPLETED, summary, "Nothing to do.", firm=False)
     if step_failed:
         summary = f"The job's script exited with 0, but a step failed ({derived})."
         return Fact(Cause.UNKNOWN, summary, READ_THE_LOG, firm=False)

@@ -28,7 +28,7 @@ class SlurmLister(Lister):
         self._known: dict[int, RunningJob] = {}
 
     def cluster(self) -> str:
-        return self._section.cluster or self._commands.cluster_name()
+        return self._section.cluster or self._commands.cluster_name().lower()
 
     def running(self, user: str | None = None) -> list[RunningJob]:
         # By number, since 26.05 refuses `nobody`.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from finishd.config.watch import WatchConfig
-from finishd.model.ending import Scheduler
+from finishd.model.ending import DEFAULT_CLUSTER, Scheduler
 from finishd.model.incident import IncidentKind
 from finishd.model.live import Phase
 from finishd.model.running import RunningJob
@@ -18,7 +18,7 @@ from finishd.schedulers.gateway import Gateway
 from finishd.schedulers.running import Lister
 from finishd.stages.watch import silences
 from finishd.stages.watch.job import Learnt, Watched
-from finishd.store import incidents, watched
+from finishd.store import incidents, recent, watched
 from finishd.store.database import Store
 
 _LATE_S = 10
@@ -32,6 +32,7 @@ class Cluster:
         """When the next listing is due, on the monotonic clock."""
         self.gateway = Gateway("listing", "running jobs are not watched", scheduler=scheduler)
         self._store, self._scheduler, self._name = store, scheduler, ""
+        self._names = {DEFAULT_CLUSTER}
         self._listed_at = -math.inf
         self._recalled = False
         self._silent: set[Watched] = set()
@@ -45,7 +46,10 @@ class Cluster:
         answer = self.gateway.ask(lambda: (self.lister.running(user), self.lister.cluster()))
         self.list_at = time.monotonic() + config.interval_s
         if answer:
-            self._name = answer[1]
+            # Budgets go by the name in the endings, and Slurm's records may have none.
+            nameless = recent.last_cluster(self._store, self._scheduler) == DEFAULT_CLUSTER
+            self._name = DEFAULT_CLUSTER if nameless else answer[1]
+            self._names = {DEFAULT_CLUSTER, answer[1]}
             self._take([job for job in answer[0] if job.live.phase is Phase.RUNNING])
             self._listed_at = time.monotonic()
 
@@ -71,9 +75,10 @@ class Cluster:
 
     def _review(self) -> tuple[bool, set[str]]:
         """Whether an outage is on, and the open incidents of silent jobs."""
-        here = self._scheduler, self._name
         found = [
-            it for it in incidents.still_open(self._store) if (it.scheduler, it.cluster) == here
+            it
+            for it in incidents.still_open(self._store)
+            if it.scheduler is self._scheduler and it.cluster in self._names
         ]
         ours = [each for each in found if each.kind is IncidentKind.SILENCE]
         ids = silences.review(self._store, ours, self._silent, self._with_rhythm)
@@ -85,6 +90,7 @@ class Cluster:
         for job in listed:
             key = stop_key(self._scheduler, job.live)
             if known := old.pop(key, None):
+                known.cluster = self._name
                 known.listed(job)
             else:
                 known = Watched(self._scheduler, self._name, job, _learnt(stored.pop(key, None)))
@@ -99,6 +105,8 @@ class Cluster:
         )
         self._silent -= set(old.values())
         with self._store.transaction():
+            for known in self.jobs.values():
+                known.confirm_recovery(self._store)
             for gone in old.values():
                 gone.turn = None
                 gone.withdraw(self._store)

@@ -29,6 +29,8 @@ class Learnt(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     stalls: int = 0
     report: StallReport | None = None
     """Of the stall from which it has not recovered."""
+    recovery: StallReport | None = None
+    """Seen, and not yet published."""
     incident_id: str | None = None
     shares_log: bool = False
 
@@ -72,6 +74,13 @@ class Watched:
         elif old.stall != job.stall:
             self.turn, self.due_at = None, 0
 
+    def confirm_recovery(self, store: Store) -> None:
+        """After a listing that still has this attempt. The new lines might have been a rerun's."""
+        if report := self.learnt.recovery:
+            messages.add(store, [stall_message(JobRecovered, report)])
+            log.info("job_recovered", job=report.job_id, silent_s=report.silent_s)
+            self.learnt.recovery = None
+
     def interrupt(self) -> None:
         self.learnt.trail.rhythm = hang.interrupted(self.learnt.trail.rhythm)
         self.turn, self.due_at = None, 0
@@ -105,9 +114,7 @@ class Watched:
             lost_s = max(0, round((rhythm.alive_at or since) - since))
             lost = {"silent_s": lost_s, "gpu_hours": gpu_hours(self.job, lost_s)}
             went_on = {"reason": f"It went on after {hang.in_words(lost_s)}."}
-            report = replace(report, **asdict(standing) | lost | went_on)
-            messages.add(store, [stall_message(JobRecovered, report)])
-            log.info("job_recovered", job=report.job_id, silent_s=lost_s)
+            learnt.recovery = replace(report, **asdict(standing) | lost | went_on)
             learnt.report = None
         elif standing.status.is_stuck and not report:
             verdict = verdict_of(learnt.trail, judgement)
@@ -121,7 +128,7 @@ class Watched:
                 evidence=verdict.evidence,
             )
             messages.add(store, [stall_message(JobStalled, learnt.report)])
-            log.warning("job_stalled", job=standing.job_id, user=standing.user, why=standing.reason)
+            log.info("job_stalled", job=standing.job_id, user=standing.user, why=standing.reason)
 
     def _ask(self, store: Store, judgement: hang.Judgement) -> None:
         trail = self.learnt.trail

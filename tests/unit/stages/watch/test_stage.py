@@ -100,6 +100,18 @@ def test_a_stall_is_published_once_across_a_restart_of_the_daemon_and_so_is_its_
     assert (site.said(), site.to_stop()) == ([("stalled", "1"), ("recovered", "1")], [])
 
 
+def test_a_reruns_steps_are_no_recovery_of_the_attempt_before_it(site):
+    log = site.submit("1", stall=None)
+    site.until(site.said)
+    site.down = True
+    log.write_text(STEPS + STEPS)
+    site.until(lambda: site.standing("1").status == "progressing")
+    site.jobs.clear()
+    site.down = False
+    site.until(lambda: site.standing("1") is None)
+    assert site.said() == [("stalled", "1")]
+
+
 def test_after_its_own_downtime_the_watch_counts_the_silence_anew(site):
     site.submit("1", stall=2.0)
     site.until(site.to_stop)
