@@ -116,10 +116,11 @@ def latency(scratch: Path, broker: Broker) -> Iterator[Figure]:
     """One job in ten fails, and its log needs a rule. The baseline is the broker alone."""
     log, exchange = scratch / "steady.acct", broker.new_exchange()
     scratch.chmod(0o755)
-    (scratch / "job.out").write_text("step 1\nRuntimeError: CUDA error: uncorrectable ECC error\n")
+    for n in (*range(10, STEADY_EVENTS + 1, 10), STEADY_EVENTS + 1):
+        (scratch / f"{n}.out").write_text("step 1\nRuntimeError: CUDA out of memory.\n")
     account = pwd.getpwuid(os.geteuid()) if os.geteuid() else pwd.getpwnam("nobody")
     owner = {"user": account.pw_name, "uid": account.pw_uid}
-    failing = {"exit_code": 1, "out_file": str(scratch / "job.out"), **owner}
+    failing = {"exit_code": 1, "out_file": str(scratch / "%J.out"), **owner}
     written: dict[str, float] = {}
 
     def stamped(body: bytes) -> tuple[float, dict]:
