@@ -69,6 +69,7 @@ class Audit:
             channel.queue_declare(_VERDICTS, durable=True, arguments={"x-queue-type": "quorum"})
             channel.queue_bind(_VERDICTS, "split", "verdict.#")
         self._closing = threading.Event()
+        self.reconnect = threading.Event()
         self._thread = threading.Thread(target=self._consume, args=(node.url,), daemon=True)
         self._thread.start()
 
@@ -90,10 +91,11 @@ class Audit:
     def _on_channel(self, channel):
         connection = channel.connection
         self._unacknowledged = None
+        self.reconnect.clear()
 
         def acknowledge():
             with contextlib.suppress(pika.exceptions.AMQPError):
-                if self._closing.is_set() or channel.is_closed:
+                if self._closing.is_set() or self.reconnect.is_set() or channel.is_closed:
                     connection.close()
                 elif self._unacknowledged:
                     channel.basic_ack(self._unacknowledged, multiple=True)

@@ -17,6 +17,7 @@ _BURST = 400
 _SPLIT_SHARE = 0.2
 _QUIET_S = 60
 _GAP_SHOWS_S = 3
+_QUEUES_REACH_DISK_S = 6
 _CUT_SHORT = "the time limit cut the campaign short; all that it had done by then was checked"
 
 
@@ -45,6 +46,8 @@ class Campaign:
         """The broken promises."""
         world = self._world
         world.wait_until(world.connected, "finishd to connect to the broker")
+        world.wait_until(world.declared, "finishd to declare its queues")
+        time.sleep(_QUEUES_REACH_DISK_S)
         threads = [threading.Thread(target=self._guard, args=(self._write,))] + [
             threading.Thread(target=self._guard, args=(self._inject, lane))
             for lane in range(1, len(self._lanes))

@@ -58,9 +58,9 @@ class Log:
             self._hidden = None
 
     def fill(self, hidden):
+        """In one write, or the reader may rightly report a record that is half there."""
         with self.path.open("r+b") as file:
-            for offset, data in hidden:
-                os.pwrite(file.fileno(), data, offset)
+            os.pwrite(file.fileno(), b"".join(data for _, data in hidden), hidden[0][0])
         os.utime(self.path, (self._clock.now(),) * 2)
 
     def flush(self):

@@ -45,6 +45,8 @@ def delete_queue(world, rng, *, replace=False):
 
     with site.at_rest():
         _on_broker(world, delete)
+    # RabbitMQ 3.10 may move a consumer to the new queue by itself, and then deliver it nothing.
+    world.audit.reconnect.set()
     _see_it_mended(site)
 
 

@@ -6,6 +6,7 @@ import random
 import threading
 import time
 
+from finishd.broker.topology import BINDINGS
 from tests.campaign.audit import Audit
 from tests.campaign.clock import Clock
 from tests.campaign.network import Relay
@@ -54,8 +55,19 @@ class World:
         return time.monotonic() > self._deadline
 
     def connected(self):
-        """A daemon has one connection, and a worker or a restarter two."""
-        return len(self.relay.connections) >= 2 * len(self.processes) - len(self.sites)
+        """Each process has started, and has two connections. The restarter has a third."""
+        started = all(process.ready() for process in self.processes)
+        return started and len(self.relay.connections) > 2 * len(self.processes)
+
+    def declared(self):
+        """RabbitMQ 3.10 cannot use a quorum queue that it was declaring when it was killed."""
+        queues = (
+            f"{site.name}.{queue}"
+            for site in self.sites
+            for queue in (*BINDINGS, "dead")
+            if site is self.split or queue != "triage"
+        )
+        return all(self.node.depth(queue) is not None for queue in queues)
 
     def logs_again(self, event, processes=None):
         """A probe that turns true when one of the processes next logs the event."""
