@@ -73,6 +73,7 @@ class LazyGroup(click.Group):
         "explain": "finishd.cli.explain:explain",
         "incidents": "finishd.cli.incidents:incidents",
         "nodes": "finishd.cli.nodes:nodes",
+        "serve": "finishd.cli.serve:serve",
         "replay": "finishd.cli.replay:replay",
         "pause": "finishd.cli.pause:pause",
         "resume": "finishd.cli.pause:resume",

@@ -16,6 +16,7 @@ from finishd.config.schedulers import SchedulerConfig
 from finishd.config.section import PositiveSeconds, Section
 from finishd.config.triage import TriageConfig
 from finishd.config.watch import WatchConfig
+from finishd.config.web import WebConfig
 from finishd.config.zone import find_zone
 from finishd.model.ending import Scheduler
 from finishd.schedulers import SCHEDULERS
@@ -53,6 +54,7 @@ class Config(_SchedulerSections, frozen=True, kw_only=True):
     nodes: NodesConfig = NodesConfig()
     watch: WatchConfig = WatchConfig()
     monitoring: MonitoringConfig = MonitoringConfig()
+    web: WebConfig = WebConfig()
 
     def __post_init__(self) -> None:
         if self.timezone is not None:
