@@ -13,7 +13,6 @@ from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.incidents import awaited
 from finishd.cli.show.stories import (
     describe_changes,
-    how_it_ended,
     label,
     make_console,
     print_rows,
@@ -27,6 +26,7 @@ from finishd.model.incident import Incident, headline
 from finishd.model.restarts import Plan, Step
 from finishd.model.story import Story
 from finishd.model.verdict import DecidedBy, Verdict
+from finishd.model.words import how_it_ended
 from finishd.store import incidents, plans, stories
 from finishd.store.database import Store
 from finishd_parsers.hostlist import compress_hostlist

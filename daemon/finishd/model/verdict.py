@@ -68,6 +68,7 @@ class DecidedBy(StrEnum):
     LLM = "llm"
     NONE = "none"
     INCIDENT = "incident"
+    PERSON = "person"
 
 
 class Evidence(msgspec.Struct, frozen=True, kw_only=True):
@@ -130,11 +131,16 @@ def revision_of(verdict: JobVerdict) -> "Revision | None":
 
 
 class Revision(msgspec.Struct, frozen=True, kw_only=True):
-    """Why a verdict was changed: by an incident, or by the person who ran `finishd retry`."""
+    """Why a verdict was changed: by an incident, by new rules, or by a person."""
 
     revision_id: str
     incident_id: str | None = None
     retry_by: str | None = None
+    """Who ran `finishd retry`."""
+    corrected_by: str | None = None
+    """Who ran `finishd correct`."""
+    rejudged: bool = False
+    """Whether `finishd rejudge` put the attempt to the rules again."""
     previous_cause: Cause
     previous_summary: str
 

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from finishd.cli.show.text import printable
 from finishd.model.decision import Decision, DecisionKind, Result
-from finishd.model.ending import Ending, State
+from finishd.model.ending import State
 from finishd.model.story import Story
 from finishd_parsers.hostlist import compress_hostlist
 
@@ -104,20 +104,6 @@ def label(value: DecisionKind | Result) -> Text:
     return Text.assemble((value.replace("_", " "), STYLES[value]))
 
 
-def how_it_ended(ending: Ending) -> str:
-    """Such as `failed with exit code 1 after 2h05m on gpu[01-04]`."""
-    words = [ending.state.replace("_", " ")]
-    if ending.signal:
-        words.append(f"with signal {ending.signal}")
-    elif ending.exit_code:
-        words.append(f"with exit code {ending.exit_code}")
-    if ending.elapsed_s is not None:
-        words.append(f"after {_duration(ending.elapsed_s)}")
-    if ending.nodes:
-        words.append(f"on {compress_hostlist(ending.nodes)}")
-    return " ".join(words)
-
-
 def describe_changes(decision: Decision, zone: tzinfo) -> str:
     changes, said = decision.changes, []
     if nodes := changes.get("excluded_nodes"):
@@ -131,10 +117,3 @@ def describe_changes(decision: Decision, zone: tzinfo) -> str:
         more = f" and {len(revived) - 5} more" if len(revived) > 5 else ""
         said.append(f"revive {', '.join(revived[:5])}{more}")
     return "; ".join(said)
-
-
-def _duration(seconds: int) -> str:
-    if seconds < 60:
-        return f"{seconds}s"
-    minutes, seconds = divmod(seconds, 60)
-    return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

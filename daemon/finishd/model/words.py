@@ -1,0 +1,157 @@
+"""Endings, causes and decisions in plain words, for terminals, notices and pages alike.
+
+They are meant for a job's owner, so they name no setting, no other user and no other user's job.
+"""
+
+from finishd.model.decision import Decision, DecisionKind, Result
+from finishd.model.ending import Ending
+from finishd.model.story import Story
+from finishd.model.verdict import Cause
+from finishd_parsers.hostlist import compress_hostlist
+
+_CAUSES = {
+    Cause.GPU_HARDWARE: "GPU fault",
+    Cause.NETWORK: "network fault",
+    Cause.NODE_FAILURE: "node failure",
+    Cause.HANG: "hang",
+    Cause.FILESYSTEM: "filesystem fault",
+    Cause.SERVICE: "a service was down",
+    Cause.PREEMPTED: "preempted",
+    Cause.REQUEUED: "requeued",
+    Cause.STEP_CANCELLED: "a step was cancelled",
+    Cause.GPU_OOM: "out of GPU memory",
+    Cause.HOST_OOM: "out of memory",
+    Cause.USER_CODE: "error in the program",
+    Cause.CONFIGURATION: "wrong configuration",
+    Cause.ENVIRONMENT: "broken software environment",
+    Cause.DATA: "bad or missing data",
+    Cause.NUMERICAL: "numerical failure",
+    Cause.DISK_FULL: "disk full",
+    Cause.PERMISSION: "permission denied",
+    Cause.TIME_LIMIT: "out of time",
+    Cause.CANCELLED: "cancelled",
+    Cause.COMPLETED: "completed",
+    Cause.UNKNOWN: "cause unknown",
+}
+# Each follows "not restarted: ". The keys are the codes of policy/answers.py.
+_REFUSALS = {
+    "inconsistent": "its record makes no sense",
+    "completed": "it counts as completed",
+    "cancelled": "it was cancelled",
+    "scheduler_restarts": "the scheduler runs it again",
+    "not_restartable": "a rerun would not help",
+    "cause_unknown": "the cause is unknown",
+    "cause_off": "restarts are switched off",
+    "llm_not_trusted": "only a model named the cause",
+    "too_old": "it ended too long ago",
+    "scheduler_unavailable": "the scheduler did not answer",
+    "other_cluster": "its cluster is out of reach",
+    "purged": "the scheduler had forgotten it",
+    "wrong_owner": "its record names the wrong owner",
+    "superseded": "it had already run again",
+    "still_running": "it was still running",
+    "contradicted": "the scheduler contradicts its record",
+    "no_consent": "it has not opted in",
+    "opted_out": "it has opted out",
+    "interactive": "it is interactive",
+    "dag_node": "DAGMan decides on its retries",
+    "held_by_person": "a person holds it",
+    "held_by_site": "the site holds it",
+    "not_requeueable": "it cannot be requeued",
+    "not_held": "it had left the queue",
+    "not_leader": "its leader decides for it",
+    "already_decided": "it has had its restart",
+    "crash_loop": "the same fault keeps ending it",
+    "budget_spent": "its restarts are used up",
+    "no_progress": "it saved no newer checkpoint",
+    "memory_cap": "it has the most memory allowed",
+    "no_remedy": "it cannot be given more memory",
+    "paused": "restarts are paused",
+    "outage": "an outage is not over",
+    "breaker_open": "too many jobs failed at once",
+    "array_cap": "its array has had many restarts",
+    "user_cap": "its owner has had many restarts",
+    "has_successor": "the next job of its chain has begun",
+    "refused": "the scheduler refused",
+    "unconfirmed": "the scheduler did not confirm it",
+}
+_WAITS = {
+    "outage": "an outage is over",
+    "paused": "restarts are no longer paused",
+    "breaker_open": "a storm of failures has passed",
+    "user_cap": "its owner's other restarts have thinned out",
+    "array_cap": "its array's other restarts have thinned out",
+}
+_RESULTS = {
+    Result.RECOVERED: "The rerun completed.",
+    Result.PROGRESSED: "The rerun got further.",
+    Result.FAILED_AGAIN: "The rerun failed again.",
+    Result.UNKNOWN: "How the rerun ended is not known.",
+}
+_GIVING_UP = frozenset({"crash_loop", "budget_spent", "memory_cap", "no_progress"})
+
+
+def cause_in_words(cause: Cause) -> str:
+    return _CAUSES[cause]
+
+
+def how_it_ended(ending: Ending) -> str:
+    """Such as `failed with exit code 1 after 2h05m on gpu[01-04]`."""
+    words = [ending.state.replace("_", " ")]
+    if ending.signal:
+        words.append(f"with signal {ending.signal}")
+    elif ending.exit_code:
+        words.append(f"with exit code {ending.exit_code}")
+    if ending.elapsed_s is not None:
+        words.append(f"after {duration(ending.elapsed_s)}")
+    if ending.nodes:
+        words.append(f"on {compress_hostlist(ending.nodes)}")
+    return " ".join(words)
+
+
+def duration(seconds: int) -> str:
+    if seconds < 60:
+        return f"{seconds}s"
+    minutes, seconds = divmod(seconds, 60)
+    return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
+
+
+def refusal_in_words(code: str) -> str:
+    """A clause such as `a rerun would not help`."""
+    return _REFUSALS.get(code, code.replace("_", " "))
+
+
+def gave_up(decision: Decision) -> bool:
+    """Whether finishd would have restarted the job, and has stopped trying."""
+    return decision.decision is DecisionKind.FAILED or decision.code in _GIVING_UP
+
+
+def decision_in_words(decision: Decision) -> str:
+    """One sentence, as things stood when it was made."""
+    if decision.decision is DecisionKind.FAILED:
+        return f"finishd tried to restart it, but {refusal_in_words(decision.code)}."
+    if decision.decision is DecisionKind.DECLINED:
+        did = "has given up on" if gave_up(decision) else "did not restart"
+        return f"finishd {did} it: {refusal_in_words(decision.code)}."
+    how = []
+    if nodes := decision.changes.get("excluded_nodes"):
+        how.append(f"away from {compress_hostlist(nodes)}")
+    if memory_bytes := decision.changes.get("memory_bytes"):
+        how.append(f"with {memory_bytes // 2**20:,} MiB of memory a node")
+    changed = f", {' and '.join(how)}" if how else ""
+    if decision.decision is DecisionKind.WOULD_RESTART:
+        return f"finishd would have restarted it{changed}, but restarts are only on trial here."
+    did = "stopped and restarted" if decision.code == "stalled" else "restarted"
+    asked = " at an administrator's request" if decision.code == "retry" else ""
+    return f"finishd {did} it{asked}{changed}."
+
+
+def what_was_done(story: Story) -> str | None:
+    """One or two sentences; None if nothing has been decided."""
+    if waiting := story.waiting:
+        until = _WAITS.get(waiting.waits_for, "its turn has come")
+        return f"finishd will have it run again once {until}."
+    if story.decision is None:
+        return None
+    result = f" {_RESULTS[story.outcome.result]}" if story.outcome else ""
+    return decision_in_words(story.decision) + result
