@@ -13,9 +13,13 @@ from finishd.cli.show.progress import BytesRead
 from finishd.cli.show.text import complain, echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError
+from finishd.model.verdict import Action, Cause, Verdict
 from finishd.nvrx import LLM_OPTIONS, results_of
 from finishd.triage.files import Analyzer
 from finishd.triage.logs import Analysis, Limits
+
+_STATUSES = {Action.RESTART: 10, Action.STOP: 11, Action.UNKNOWN: 12}
+_GRAVEST_FIRST = (11, 10, 12, 0)
 
 
 @click.command(short_help="Say why a job ended, and whether it should run again.")
@@ -23,6 +27,12 @@ from finishd.triage.logs import Analysis, Limits
 @click.option("--log-path", "log_paths", metavar="LOG", multiple=True, help="Another LOG.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON line for each log.")
 @click.option("--raw-text", is_flag=True, help="Print NVRx's five lines for each cycle.")
+@click.option(
+    "--exit-code",
+    "by_action",
+    is_flag=True,
+    help="Exit with 0 if the job completed, 10 for restart, 11 for stop and 12 for unknown.",
+)
 @click.option("--trace", is_flag=True, help="Also show each step by which the cause was chosen.")
 @click.option(
     "--is_per_cycle", "--is-per-cycle", "one_cycle", is_flag=True, help="Each log is one cycle."
@@ -65,6 +75,7 @@ def analyze(
     log_paths: tuple[str, ...],
     as_json: bool,
     raw_text: bool,
+    by_action: bool,
     trace: bool,
     one_cycle: bool,
     exclude_nvrx: bool,
@@ -79,7 +90,9 @@ def analyze(
     A LOG is a job's output, plain or packed, or - for standard input. Rules decide; a model is
     asked only if they cannot and one is configured.
 
-    The exit status is 0 whatever the verdict, and 1 if a log could not be read.
+    The exit status is 0 whatever the verdict, and 1 if a log could not be read. With --exit-code
+    and several logs, such as a job's output and errors, stop goes before restart, that before
+    unknown, and that before completed.
     """
     names = [*logs, *log_paths]
     if not names:
@@ -92,6 +105,7 @@ def analyze(
     flags |= {"triage.rules_dir": rules_dir, "llm.enabled": False if no_llm else None}
     analyzer = Analyzer(load_config(config_path, flags))
     table: list[tuple[str, Analysis]] = []
+    statuses = set()
     unreadable = False
     bar = BytesRead(names)
     for name in names:
@@ -108,6 +122,7 @@ def analyze(
             unreadable = True
             complain(str(error))
             continue
+        statuses.add(_status_of(analysis.verdict))
         for note in analysis.notes:
             complain(note)
         if as_json:
@@ -124,6 +139,12 @@ def analyze(
         show_table(table)
     if unreadable:
         sys.exit(1)
+    if by_action:
+        sys.exit(min(statuses, key=_GRAVEST_FIRST.index))
+
+
+def _status_of(verdict: Verdict) -> int:
+    return 0 if verdict.cause is Cause.COMPLETED else _STATUSES[verdict.action]
 
 
 def _print_json(name: str, analysis: Analysis, *, trace: bool) -> None:

@@ -1,5 +1,6 @@
 """`finishd explain`."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
@@ -10,8 +11,11 @@ from rich.console import Console
 from rich.text import Text
 
 from finishd.cli.options import config_option, json_option, state_dir_option
+from finishd.cli.reading import open_for_reading
+from finishd.cli.show.answer import show_answer
 from finishd.cli.show.incidents import awaited
 from finishd.cli.show.stories import (
+    decision_phrase,
     describe_changes,
     label,
     make_console,
@@ -21,6 +25,7 @@ from finishd.cli.show.stories import (
 from finishd.cli.show.text import ACTION_STYLES, echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError
+from finishd.model.answer import Answer
 from finishd.model.decision import DecisionKind
 from finishd.model.incident import Incident, headline
 from finishd.model.restarts import Plan, Step
@@ -31,11 +36,11 @@ from finishd.store import incidents, plans, stories
 from finishd.store.database import Store
 from finishd_parsers.hostlist import compress_hostlist
 
-_MAX_TASKS = 20
 _SOURCES = {
     DecidedBy.SCHEDULER: "from the scheduler",
     DecidedBy.LLM: "says a model",
     DecidedBy.INCIDENT: "from the incident",
+    DecidedBy.PERSON: "says a person",
 }
 
 Rows = Iterator[tuple[str, Text]]
@@ -49,17 +54,22 @@ Rows = Iterator[tuple[str, Text]]
 def explain(job: str, config_path: Path | None, state_dir: str | None, as_json: bool) -> None:
     """Tell why each attempt of a job ended, what finishd decided, and what came of it.
 
-    JOB is an id such as 4104, 4120_3, 23.0 or '730176[17]', or that of a small array. With
-    --json each line holds one job and its attempts.
+    JOB is an id such as 4104, 4120_3, 23.0 or '730176[17]', or that of an array, whose tasks are
+    grouped by cause. With --json each line holds one job or task, and its attempts.
+
+    It reads the daemon's store, which is for administrators. Anybody can use `finishd why`.
     """
     config = load_config(config_path, {"state_dir": state_dir})
-    with Store(config.state_path, create=False) as store:
+    with open_for_reading(config, f"finishd why {job}") as store:
         found = _jobs_named(store, printable(job.strip()))
         under_way = {
             plan.verdict.attempt_id: plan for *_, id_ in found for plan in plans.of_job(store, id_)
         }
         ids = {story.incident_id for attempts in found.values() for story in attempts}
         known = {each: incidents.find(store, each) for each in ids if each}
+    if not as_json and len({job_id for *_, job_id in found}) > 1:
+        _show_array(job.strip(), found, config.zone)
+        return
     console = make_console()
     for number, ((scheduler, cluster, job_id), attempts) in enumerate(found.items()):
         if as_json:
@@ -75,11 +85,6 @@ def _jobs_named(store: Store, job: str) -> dict[tuple[str, str, str], list[Story
     attempts = stories.of_job(store, job)
     if not attempts:
         tasks = stories.tasks_of(store, job)
-        if len(tasks) > _MAX_TASKS:
-            raise InputError(
-                f"{job} is an array of which {len(tasks):,} tasks have ended; name one, such as "
-                f"{tasks[0]}, or list them with `finishd jobs --failed`"
-            )
         attempts = [story for task in tasks for story in stories.of_job(store, task)]
     if not attempts:
         raise InputError(
@@ -89,6 +94,22 @@ def _jobs_named(store: Store, job: str) -> dict[tuple[str, str, str], list[Story
     for story in attempts:
         jobs[story.ending.scheduler, story.ending.cluster, story.ending.job_id].append(story)
     return jobs
+
+
+def _show_array(
+    array_id: str, found: dict[tuple[str, str, str], list[Story]], zone: tzinfo
+) -> None:
+    """Each task as its last attempt left it."""
+    arrays: dict[tuple[str, str], list[Answer]] = defaultdict(list)
+    for (scheduler, cluster, _), attempts in found.items():
+        arrays[scheduler, cluster].append(Answer.of_story(attempts[-1]))
+    for tasks in arrays.values():
+        array = Answer.of_array(array_id, tasks)
+        show_answer(array, zone, tasks_are="ended task")
+        example = array.ending.job_id if array.ending else tasks[0].job_id
+        click.secho(
+            printable(f"For one task's story: finishd explain {shlex.quote(example)}"), dim=True
+        )
 
 
 def _show(
@@ -138,6 +159,10 @@ def _verdict_rows(verdict: Verdict) -> Rows:
 def _incident_rows(story: Story, incident: Incident | None, zone: tzinfo) -> Rows:
     if (revision := story.revision) and revision.retry_by:
         yield "Retry", safe(f"asked for by {revision.retry_by}")
+    elif revision and revision.corrected_by:
+        yield "Corrected", safe(f"by {revision.corrected_by}, from {revision.previous_cause}")
+    elif revision and revision.rejudged:
+        yield "Rejudged", safe(f"from {revision.previous_cause}: {revision.previous_summary}")
     elif revision:
         yield "Revised", safe(f"from {revision.previous_cause}: {revision.previous_summary}")
     if incident:
@@ -147,12 +172,9 @@ def _incident_rows(story: Story, incident: Incident | None, zone: tzinfo) -> Row
 
 
 def _restart_rows(story: Story, plan: Plan | None, zone: tzinfo) -> Rows:
-    decision, revision = story.decision, story.revision
-    if decision and decision.decision is DecisionKind.DECLINED and revision:
-        # The revised verdict is yet to be decided on, so this refusal no longer stands.
-        decision = decision if decision.revision_id == revision.revision_id else None
-    if decision:
-        yield "Decision", label(decision.decision).append(safe(f"  ({decision.code})", "dim"))
+    if decision := story.standing_decision:
+        words = decision_phrase(decision)
+        yield "Decision", words.append(safe(f"  ({decision.code})", "dim"))
         yield "", safe(decision.reason)
         if changes := describe_changes(decision, zone):
             yield "Changes", safe(changes)

@@ -64,6 +64,7 @@ class LazyGroup(click.Group):
     cls=LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     targets={
+        "why": "finishd.cli.why:why",
         "run": "finishd.cli.run:run",
         "analyze": "finishd.cli.analyze:analyze",
         "parse": "finishd.cli.parse:parse",

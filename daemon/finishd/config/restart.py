@@ -77,6 +77,9 @@ class RestartConfig(Section, frozen=True, kw_only=True):
     after_failed_step: bool = False
     """Restart a Slurm job whose step died of a cluster fault while its script exited with 0."""
 
+    leave_note: bool = False
+    """Leave a line on each job that is restarted, where the scheduler's own tools show it."""
+
     stall_signal: Literal["USR1", "USR2", "QUIT", "ABRT", "INT", "HUP", "TERM"] | None = None
     """Sent to a stalled Slurm job's steps 20 s before the stop, so that it can dump its state."""
 

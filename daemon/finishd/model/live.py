@@ -67,6 +67,8 @@ class LiveJob(msgspec.Struct, frozen=True, kw_only=True):
     array_id: str | None = None
     consent: bool | None = None
     """What the job itself says about restarts."""
+    quiet: bool = False
+    """Whether it has asked that nobody be told of it."""
     log_globs: tuple[str, ...] = ()
     checkpoint_globs: tuple[str, ...] = ()
     """These two are as the job gave them: more of its logs, and the files that it saves."""

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from finishd.model.decision import Decision, Outcome
+from finishd.model.decision import Decision, DecisionKind, Outcome
 from finishd.model.ending import Ending, Time
 from finishd.model.verdict import Revision, Verdict
 
@@ -28,6 +28,15 @@ class Story(msgspec.Struct, frozen=True, kw_only=True):
     incident_id: str | None = None
     waiting: Waiting | None = None
     """On HTCondor and LSF the decision comes only when the wait is over."""
+
+    @property
+    def standing_decision(self) -> Decision | None:
+        """None while a refusal is being thought over, after an incident or a person's retry."""
+        decision, revision = self.decision, self.revision
+        if decision and revision and decision.decision is DecisionKind.DECLINED:
+            reopened = revision.asks_for_restart and decision.revision_id != revision.revision_id
+            return None if reopened else decision
+        return decision
 
 
 def bare_verdict(verdict: Verdict) -> Verdict:

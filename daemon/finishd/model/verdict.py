@@ -144,6 +144,11 @@ class Revision(msgspec.Struct, frozen=True, kw_only=True):
     previous_cause: Cause
     previous_summary: str
 
+    @property
+    def asks_for_restart(self) -> bool:
+        """A correction or new rules only set the record straight."""
+        return not (self.corrected_by or self.rejudged)
+
 
 class RevisedVerdict(JobVerdict, frozen=True, kw_only=True):
     """Takes the place of the attempt's earlier verdict."""

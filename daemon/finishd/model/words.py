@@ -151,7 +151,12 @@ def what_was_done(story: Story) -> str | None:
     if waiting := story.waiting:
         until = _WAITS.get(waiting.waits_for, "its turn has come")
         return f"finishd will have it run again once {until}."
-    if story.decision is None:
+    if (decision := story.standing_decision) is None:
         return None
     result = f" {_RESULTS[story.outcome.result]}" if story.outcome else ""
-    return decision_in_words(story.decision) + result
+    return decision_in_words(decision) + result
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 job`, `1,200 jobs`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import msgspec
 
+from finishd.model.words import counted as counted
+
 Progress = Callable[[str, int, int | None], None]
 """Is told the name of a piece of work, how much of it is done, and the total if that is known."""
 
@@ -47,11 +49,6 @@ class Remarks:
 
 def no_progress(name: str, done: int, total: int | None) -> None:
     """The `Progress` of a caller that shows none."""
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 job`, `1,200 jobs`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def percent(part: float | None, whole: float | None) -> str:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.model.fact import Fact
     from finishd.schedulers.checkup import Checkup
+    from finishd.schedulers.finder import Finder
     from finishd.schedulers.running import Lister
 
 LISTING_LIFE_S = 2
@@ -78,6 +79,10 @@ class Plugin(ABC):
 
     def lister(self, config: Config) -> Lister | None:
         """None if its running jobs cannot be watched. Runs no command yet."""
+        return None
+
+    def finder(self, config: Config) -> Finder | None:
+        """None if `finishd why` cannot ask it. Runs no command yet."""
         return None
 
     def ordinary_author(self, uid: int) -> str | None:
@@ -178,6 +183,8 @@ class Control(ABC):
     forgets_soon = False
     """Whether a restart cannot wait, so that the scheduler itself has to delay the next start."""
     can_signal = False
+    notes_ended_jobs = False
+    """Whether `leave_note` works on a job that has ended."""
 
     @abstractmethod
     def available(self) -> bool:
@@ -213,6 +220,10 @@ class Control(ABC):
     def signal(self, live: LiveJob, name: str) -> None:
         """If `can_signal`: send it to the job's processes. May raise RefusedError."""
         raise RefusedError("finishd cannot signal this scheduler's jobs")
+
+    def leave_note(self, live: LiveJob, note: str) -> None:
+        """Put a line on the job, in place of an earlier one. May raise RefusedError."""
+        raise RefusedError("finishd cannot leave a note on this scheduler's jobs")
 
     def recall(self, endings: Sequence[Ending]) -> dict[str, Ending]:
         """By attempt id, the endings to whose details accounting can add. Never raises."""

@@ -1,6 +1,8 @@
 """Which messages each stage wants. They stand apart, since a stage that is off is not imported."""
 
-from finishd.model.message import FinishedMessage
+from finishd.model.decision import DecisionKind
+from finishd.model.message import DecisionMessage, FinishedMessage
+from finishd.model.words import gave_up
 from finishd.store.database import Queue, Subscription
 
 PUBLISH = Subscription(Queue.PUBLISH, ("finished", "verdict", "decision", "outcome"))
@@ -15,3 +17,11 @@ TRIAGE = Subscription(
 )
 INCIDENTS = Subscription(Queue.INCIDENTS, ("verdict",))
 RESTART = Subscription(Queue.RESTART, ("verdict", "revised"))
+JOB_NOTES = Subscription(
+    Queue.JOB_NOTES,
+    ("decision",),
+    only_if=lambda message: (
+        isinstance(message, DecisionMessage)
+        and (message.data.decision is DecisionKind.RESTARTED or gave_up(message.data))
+    ),
+)

@@ -36,6 +36,8 @@ class Queue(StrEnum):
     TRIAGE = "triage"
     INCIDENTS = "incidents"
     RESTART = "restart"
+    JOB_NOTES = "job_notes"
+    NOTIFY = "notify"
 
 
 class Subscription(NamedTuple):

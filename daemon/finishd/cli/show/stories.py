@@ -12,6 +12,7 @@ from finishd.cli.show.text import printable
 from finishd.model.decision import Decision, DecisionKind, Result
 from finishd.model.ending import State
 from finishd.model.story import Story
+from finishd.model.words import counted, refusal_in_words
 from finishd_parsers.hostlist import compress_hostlist
 
 STYLES = {
@@ -56,17 +57,18 @@ def print_rows(console: Console, rows: Sequence[tuple[str, Text]]) -> None:
         console.file.writelines(f"{line.rstrip()}\n" for line in captured.get().splitlines())
 
 
-def story_table(stories: Iterable[Story], zone: tzinfo, width: int) -> Table:
+def story_table(rows: Iterable[Sequence[Story]], zone: tzinfo, width: int) -> Table:
+    """Each row has one attempt, or an array's tasks that ended alike, the newest first."""
     named = width >= _WIDTH_FOR_NAMES
     table = plain_table()
     for title in ("Ended", "Job", "User", *(["Name"] if named else []), "State", "Cause"):
         table.add_column(title, no_wrap=True, max_width=24)
     table.add_column("Decision")
-    for story in stories:
-        ending = story.ending
+    for alike in rows:
+        story, ending = alike[0], alike[0].ending
         table.add_row(
             Text(f"{ending.ended_at.astimezone(zone):%m-%d %H:%M}", style="dim"),
-            safe(ending.job_id, "bold"),
+            _job_cell(alike),
             safe(ending.user),
             *([safe(ending.name)] if named else []),
             Text(ending.state, style="dim" if ending.state is State.COMPLETED else ""),
@@ -76,28 +78,41 @@ def story_table(stories: Iterable[Story], zone: tzinfo, width: int) -> Table:
     return table
 
 
+def _job_cell(alike: Sequence[Story]) -> Text:
+    if len(alike) == 1:
+        return safe(alike[0].ending.job_id, "bold")
+    tasks = len({each.ending.job_id for each in alike})
+    count = counted(tasks, "task") if tasks == len(alike) else counted(len(alike), "attempt")
+    return safe(alike[0].ending.array_id or None, "bold").append(f" ({count})", "not bold")
+
+
 def _cause_cell(story: Story) -> Text:
     cell = Text(story.verdict.cause if story.verdict else "")
-    if story.revision and story.revision.incident_id:
-        cell.append(" (revised)", "dim")
+    if (revision := story.revision) and not revision.retry_by:
+        cell.append(" (corrected)" if revision.corrected_by else " (revised)", "dim")
     return cell
 
 
 def _decision_cell(story: Story) -> Text:
     if story.waiting:
-        return safe(f"waits: {story.waiting.waits_for}", "yellow")
-    if (decision := story.decision) is None:
+        return safe(f"waits: {refusal_in_words(story.waiting.waits_for)}", "yellow")
+    if (decision := story.standing_decision) is None:
         return Text()
-    if decision.decision is DecisionKind.DECLINED:
-        return safe(decision.code, "dim")
-    cell = label(decision.decision)
-    if decision.decision is DecisionKind.FAILED:
-        cell.append(f": {printable(decision.code)}")
+    cell = decision_phrase(decision)
     if decision.waits_for and decision.decision is DecisionKind.WOULD_RESTART:
-        cell.append(f" after {printable(decision.waits_for)}")
+        cell.append(f" later: {printable(refusal_in_words(decision.waits_for))}")
     if story.outcome:
         cell.append(", ").append(label(story.outcome.result))
     return cell
+
+
+def decision_phrase(decision: Decision) -> Text:
+    why = printable(refusal_in_words(decision.code))
+    if decision.decision is DecisionKind.DECLINED:
+        return Text.assemble(f"not restarted: {why}")
+    if decision.decision is DecisionKind.FAILED:
+        return Text.assemble(("restart failed", STYLES[decision.decision]), f": {why}")
+    return label(decision.decision)
 
 
 def label(value: DecisionKind | Result) -> Text:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from datetime import timedelta
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
@@ -133,6 +134,9 @@ class CondorControl(Control):
         if edits := self._edits(live, changes, start_at):
             self._act("condor_qedit", "-constraint", this_run, *edits)
         self._act("condor_vacate_job", "-fast", "-constraint", this_run)
+
+    def leave_note(self, live: LiveJob, note: str) -> None:
+        self._act("condor_qedit", live.job_id, "FinishdNote", msgspec.json.encode(note).decode())
 
     def reschedule(
         self, live: LiveJob, start_at: float, told: float | None, readmit: Collection[str]

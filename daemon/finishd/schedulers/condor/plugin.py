@@ -14,6 +14,7 @@ from finishd.schedulers.condor.settings import CondorConfig
 if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.schedulers.checkup import Checkup
+    from finishd.schedulers.finder import Finder
     from finishd.schedulers.running import Lister
 
 
@@ -48,6 +49,11 @@ class Condor(Plugin):
         from finishd.schedulers.condor.running import CondorLister
 
         return CondorLister(config)
+
+    def finder(self, config: Config) -> Finder:
+        from finishd.schedulers.condor.finder import CondorFinder
+
+        return CondorFinder(config)
 
     def checkup(self) -> Checkup:
         from finishd.schedulers.condor.checkup import CHECKUP

@@ -24,7 +24,7 @@ _ATTRIBUTES = (
     "AcctGroup,FinishdRestart,NumJobStarts,NumShadowStarts,ShadowBday,"
     "HoldReasonCode,ExitCode,ExitBySignal,LastRemoteHost,RequestMemory,"
     "MemoryProvisioned,DAGManJobId,InteractiveJob,PeriodicRelease,Requirements,FinishdAvoid,"
-    "GlobalJobId,FinishdLog,FinishdCheckpoint,LastSuspensionTime"
+    "GlobalJobId,FinishdLog,FinishdCheckpoint,LastSuspensionTime,FinishdQuiet"
 )
 _PHASES = {1: Phase.PENDING, 3: Phase.ENDED, 4: Phase.ENDED, 5: Phase.HELD, 6: Phase.COMPLETING}
 _SHADOW_EXIT_S = 10
@@ -43,17 +43,17 @@ def look_up(commands: Commands, job_ids: Sequence[str]) -> dict[str, LiveJob]:
     for constraint, count in _constraints(wanted - ads.keys()):
         limits = "-match", str(count), "-scanlimit", str(_HISTORY_DEPTH + len(wanted))
         # It fails where no history is kept, which says nothing against the queue's answer.
-        done = commands.run("condor_history", *limits, *_query(constraint))
+        done = commands.run("condor_history", *limits, *query(constraint))
         ads = (ads_in(done.stdout) if done.status == 0 else {}) | ads
     return {job_id: live_job(job_id, ad) for job_id, ad in ads.items() if job_id in wanted}
 
 
 def in_queue(commands: Commands, constraint: str, *more: str) -> dict[str, Ad]:
     """By job id, with what `live_job` needs and `more` attributes."""
-    return ads_in(commands.output("condor_q", "-allusers", *_query(constraint, *more)))
+    return ads_in(commands.output("condor_q", "-allusers", *query(constraint, *more)))
 
 
-def _query(constraint: str, *more: str) -> tuple[str, ...]:
+def query(constraint: str, *more: str) -> tuple[str, ...]:
     return "-json", "-attributes", ",".join((_ATTRIBUTES, *more)), "-constraint", constraint
 
 
@@ -104,16 +104,17 @@ def live_job(job_id: str, ad: Ad) -> LiveJob:
         phase=phase,
         suspended=number(ad, "jobstatus") == 7 or bool(number(ad, "lastsuspensiontime")),
         state=_state(ad),
-        submitted_at=_time(ad, "qdate"),
-        first_submitted_at=_time(ad, "qdate"),
-        started_at=_time(ad, "jobcurrentstartdate"),
-        ended_at=_time(ad, "enteredcurrentstatus") if stopped else None,
+        submitted_at=moment(ad, "qdate"),
+        first_submitted_at=moment(ad, "qdate"),
+        started_at=moment(ad, "jobcurrentstartdate"),
+        ended_at=moment(ad, "enteredcurrentstatus") if stopped else None,
         workdir=text(ad, "iwd") or None,
         stdout=absolute(ad.get("out"), ad.get("iwd")),
         stderr=absolute(ad.get("err"), ad.get("iwd")),
         account=text(ad, "acctgroup") or None,
         array_id=job_id.partition(".")[0],
         consent=consent if isinstance(consent, bool) else None,
+        quiet=ad.get("finishdquiet") is True,
         log_globs=tuple(text(ad, "finishdlog").split()),
         checkpoint_globs=tuple(text(ad, "finishdcheckpoint").split()),
         # A job whose input cannot be transferred gets a shadow, but never starts.
@@ -175,5 +176,5 @@ def text(ad: Ad, name: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _time(ad: Ad, name: str) -> datetime | None:
+def moment(ad: Ad, name: str) -> datetime | None:
     return from_epoch(number(ad, name))

@@ -11,7 +11,7 @@ from finishd.schedulers.commands import Commands
 from finishd.schedulers.condor import queue
 from finishd.schedulers.running import Lister
 
-_MORE = "FinishdStall,RemoteHost,RequestGpus,GPUsProvisioned,TotalSuspensions"
+RUNNING_ATTRIBUTES = "FinishdStall,RemoteHost,RequestGpus,GPUsProvisioned,TotalSuspensions"
 # The scheduler universe is DAGMan's, and a grid job's output is elsewhere.
 _RUNNING = "(JobStatus == 2 || JobStatus == 7) && JobUniverse != 7 && JobUniverse != 9"
 
@@ -27,11 +27,11 @@ class CondorLister(Lister):
     def running(self, user: str | None = None) -> list[RunningJob]:
         quoted = re.sub(r'["\\]', r"\\\g<0>", user or "")
         constraint = f'{_RUNNING} && Owner =?= "{quoted}"' if user else _RUNNING
-        ads = queue.in_queue(self._commands, constraint, _MORE)
-        return [job for each in ads.items() if (job := _job(*each)).live.started_at]
+        ads = queue.in_queue(self._commands, constraint, RUNNING_ATTRIBUTES)
+        return [job for each in ads.items() if (job := running_job(*each)).live.started_at]
 
 
-def _job(job_id: str, ad: queue.Ad) -> RunningJob:
+def running_job(job_id: str, ad: queue.Ad) -> RunningJob:
     live = queue.live_job(job_id, ad)
     host = queue.text(ad, "remotehost").rpartition("@")[2]
     return RunningJob(

@@ -26,7 +26,7 @@ from finishd_parsers.text import decode
 
 
 def _discover(found: Found, commands: Commands) -> None:
-    share = _share_dir()
+    share = share_dir()
     try:
         found.cluster = cluster_name(commands)
     except SchedulerUnavailableError as error:
@@ -59,7 +59,7 @@ def _check(commands: Commands, config: Config) -> Iterator[Finding]:
             yield warning("lsf", f"{account()} is not named as an LSF administrator", remedy)
 
 
-def _share_dir() -> Path | None:
+def share_dir() -> Path | None:
     from_file = file_settings(f"{os.environ.get('LSF_ENVDIR') or '/etc'}/lsf.conf")
     folder = os.environ.get("LSB_SHAREDIR") or from_file.get("lsb_sharedir")
     return Path(folder) if folder else None

@@ -15,6 +15,7 @@ from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, State
+from finishd.model.job_note import is_quiet
 from finishd.model.live import LiveJob, Obstacle, Phase, Successor
 from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, Fitted, RefusedError
 from finishd.schedulers.commands import Commands, chunks
@@ -31,7 +32,7 @@ from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_second, parse_bjo
 from finishd_parsers.text import decode
 
 # Never 0, which means the caller's latest job.
-_JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:\[([1-9][0-9]{0,9})\])?")
+JOB_ID = re.compile(r"([1-9][0-9]{0,9})(?:\[([1-9][0-9]{0,9})\])?")
 FIELDS = (
     "jobid jobindex user stat queue proj_name job_description"
     " submit_time start_time finish_time exit_reason exit_code"
@@ -54,6 +55,8 @@ _RERUNNABLE, _INTERACTIVE = 0x4000, 0x4000000
 class LsfControl(Control):
     """It changes no job: bmod refuses one that has ended, and would replace its requirements."""
 
+    notes_ended_jobs = True
+
     def __init__(self, config: Config) -> None:
         self._commands = Commands(config.of(Scheduler.LSF))
         self._zone = config.zone
@@ -71,7 +74,7 @@ class LsfControl(Control):
 
     def look_up(self, job_ids: Sequence[str]) -> dict[str, LiveJob]:
         families: dict[str, set[str]] = defaultdict(set)
-        for job_id in filter(_JOB_ID.fullmatch, job_ids):
+        for job_id in filter(JOB_ID.fullmatch, job_ids):
             families[job_id.partition("[")[0]].add(job_id)
         asked = [ids.pop() if len(ids) == 1 else family for family, ids in families.items()]
         wanted = set(job_ids)
@@ -116,7 +119,7 @@ class LsfControl(Control):
         )
 
     def output_files(self, ending: Ending, live: LiveJob | None) -> tuple[Path, ...]:
-        if not (job := _JOB_ID.fullmatch(ending.job_id)):
+        if not (job := JOB_ID.fullmatch(ending.job_id)):
             return ()
 
         # A relative name is under the working directory, also with `bsub -outdir`.
@@ -139,18 +142,21 @@ class LsfControl(Control):
 
     def restart(self, live: LiveJob, changes: Changes) -> None:
         # With -e only a job that has exited is touched; without, a running one would be killed.
-        self._brequeue("-e", live.job_id)
+        self._act("brequeue", "-e", live.job_id)
 
     def stop(self, live: LiveJob, changes: Changes) -> None:
         # With -r only a job that is running is touched.
-        self._brequeue("-r", live.job_id)
+        self._act("brequeue", "-r", live.job_id)
 
     def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
         """A job that was stopped cannot be made to wait."""
         return Fitted(Changes() if live.phase is Phase.RUNNING else changes)
 
-    def _brequeue(self, *args: str) -> None:
-        done = self._commands.run("brequeue", *args)
+    def leave_note(self, live: LiveJob, note: str) -> None:
+        self._act("bpost", "-d", f"finishd {note}", live.job_id)
+
+    def _act(self, program: str, *args: str) -> None:
+        done = self._commands.run(program, *args)
         if done.status != 0:
             refused = _REFUSALS.search(done.complaint)
             raise (RefusedError if refused else SchedulerUnavailableError)(done.complaint)
@@ -218,6 +224,7 @@ def live_job(record: dict[str, str], zone: tzinfo) -> LiveJob:
         queue=record["queue"] or None,
         array_id=record["jobid"] if "[" in job_id else None,
         consent=consent_in(record["job_description"]),
+        quiet=is_quiet(record["job_description"]),
         log_globs=globs_in(record["job_description"], "log"),
         checkpoint_globs=globs_in(record["job_description"], "checkpoint"),
         obstacle=Obstacle.HELD_BY_PERSON if phase is Phase.HELD else None,

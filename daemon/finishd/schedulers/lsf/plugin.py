@@ -13,6 +13,7 @@ from finishd.schedulers.base import Control, Plugin, Reader
 if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.schedulers.checkup import Checkup
+    from finishd.schedulers.finder import Finder
     from finishd.schedulers.running import Lister
 
 
@@ -46,6 +47,11 @@ class Lsf(Plugin):
         from finishd.schedulers.lsf.running import LsfLister
 
         return LsfLister(config)
+
+    def finder(self, config: Config) -> Finder:
+        from finishd.schedulers.lsf.finder import LsfFinder
+
+        return LsfFinder(config)
 
     def checkup(self) -> Checkup:
         from finishd.schedulers.lsf.checkup import CHECKUP

@@ -26,6 +26,11 @@ _STATES: dict[str | None, State] = {
 }
 
 
+def state_for(reason: str | None) -> State:
+    """Of a job that did not succeed."""
+    return _STATES.get(reason, State.FAILED)
+
+
 class LsfReader(Reader):
     """Needs no notes: a record says all there is to say."""
 
@@ -73,7 +78,7 @@ def _ending(finish: JobFinish, cluster: str) -> Ending:
         user=clip(finish.user),
         name=clip(finish.name),
         queue=clip(finish.queue),
-        state=State.COMPLETED if finish.succeeded else _STATES.get(reason, State.FAILED),
+        state=State.COMPLETED if finish.succeeded else state_for(reason),
         exit_code=finish.exit_code,
         signal=finish.signal,
         submitted_at=from_epoch(finish.submit_time),

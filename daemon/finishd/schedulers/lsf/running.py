@@ -1,6 +1,7 @@
 """The jobs that LSF is running. Written from LSF's manuals; it has not met a real LSF."""
 
 from collections import defaultdict
+from datetime import tzinfo
 
 from msgspec.structs import replace
 
@@ -15,7 +16,7 @@ from finishd.schedulers.lsf.files import output_file
 from finishd.schedulers.running import Lister
 from finishd_parsers.lsf.bjobs import parse_bjobs
 
-_FIELDS = f"{FIELDS} exec_host exec_cwd output_file error_file"
+RUNNING_FIELDS = f"{FIELDS} exec_host exec_cwd output_file error_file"
 
 
 class LsfLister(Lister):
@@ -27,30 +28,33 @@ class LsfLister(Lister):
         return self._section.cluster or DEFAULT_CLUSTER
 
     def running(self, user: str | None = None) -> list[RunningJob]:
-        options = "-u", user or "all", "-json", "-o", _FIELDS
+        options = "-u", user or "all", "-json", "-o", RUNNING_FIELDS
         done = self._commands.run("bjobs", *options, env=WITH_SECONDS)
         try:
-            jobs = [self._job(defaultdict(str, each)) for each in parse_bjobs(done.stdout)]
+            jobs = [
+                running_job(defaultdict(str, each), self._zone) for each in parse_bjobs(done.stdout)
+            ]
         except ValueError:
             if not done.stdout.strip() and "job found" in done.stderr:
                 return []
             raise SchedulerUnavailableError(done.complaint) from None
         return [job for job in jobs if job.live.phase is Phase.RUNNING and job.live.started_at]
 
-    def _job(self, record: dict[str, str]) -> RunningJob:
-        # Such as `4*gpu01:4*gpu02`.
-        hosts = (each.rpartition("*")[2] for each in record["exec_host"].split(":"))
-        ids, folder = (record["jobid"], record["jobindex"].lstrip("0")), record["exec_cwd"] or "."
-        live = replace(
-            live_job(record, self._zone),
-            nodes=tuple(dict.fromkeys(filter(None, hosts))),
-            workdir=record["exec_cwd"] or None,
-            stdout=output_file(record["output_file"], "out", folder, *ids),
-            stderr=output_file(record["error_file"], "err", folder, *ids),
-        )
-        return RunningJob(
-            live=live,
-            stall=stall_in(record["job_description"]),
-            # Without LSB_STDOUT_DIRECT, the output arrives when the job has ended.
-            output_is_live=False,
-        )
+
+def running_job(record: dict[str, str], zone: tzinfo) -> RunningJob:
+    # Such as `4*gpu01:4*gpu02`.
+    hosts = (each.rpartition("*")[2] for each in record["exec_host"].split(":"))
+    ids, folder = (record["jobid"], record["jobindex"].lstrip("0")), record["exec_cwd"] or "."
+    live = replace(
+        live_job(record, zone),
+        nodes=tuple(dict.fromkeys(filter(None, hosts))),
+        workdir=record["exec_cwd"] or None,
+        stdout=output_file(record["output_file"], "out", folder, *ids),
+        stderr=output_file(record["error_file"], "err", folder, *ids),
+    )
+    return RunningJob(
+        live=live,
+        stall=stall_in(record["job_description"]),
+        # Without LSB_STDOUT_DIRECT, the output arrives when the job has ended.
+        output_is_live=False,
+    )

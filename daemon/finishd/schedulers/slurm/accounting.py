@@ -57,6 +57,7 @@ class Row(NamedTuple):
     FailedNode: str = ""
     StdOut: str = ""
     StdErr: str = ""
+    Comment: str = ""
     exit_code_cut: bool = False
     """Whether this sacct prints exit codes from 128 up less 128."""
 
@@ -106,13 +107,20 @@ def ran_between(commands: SlurmCommands, uids: Iterable[int], start: int, end: i
     return rows_of(commands, f"--uid={','.join(map(str, uids))}", *span)
 
 
-def rows_of(commands: SlurmCommands, *filters: str) -> list[Row]:
+def failed_since(start: int, uid: int) -> tuple[str, ...]:
+    """The filters for this user's attempts that may have failed."""
+    states = "--state=BF,DL,F,NF,OOM,PR,RQ,TO"
+    return f"--uid={uid}", states, f"--starttime={_utc(start)}", "--endtime=now"
+
+
+def rows_of(commands: SlurmCommands, *filters: str, comments: bool = False) -> list[Row]:
     """With what this version has to say, and its files' full names instead of patterns."""
     release = commands.release("sacct")
     # A field that sacct does not know fails the whole query.
     fields = [name for name in Row._fields if name not in Row._field_defaults]
     fields += ["FailedNode"] if release >= FAILED_NODE_FROM else []
     fields += ["StdOut", "StdErr"] if release >= FILES_FROM else []
+    fields += ["Comment"] if comments else []
     expands = Dialect(release).slurm_expands
     table = sacct(commands, fields, *filters, *(["--expand-patterns"] if expands else []))
     rows = [Row(**cells, exit_code_cut=release < _WHOLE_EXIT_CODES_FROM) for cells in table]
@@ -136,7 +144,7 @@ def sacct(commands: SlurmCommands, fields: Sequence[str], *filters: str) -> list
         *("--noheader", "--parsable", f"--delimiter={delimiter}"),
         f"--format={','.join(fields)}",
         *filters,
-        env={"TZ": "UTC", "SLURM_TIME_FORMAT": "%s"},
+        env={"TZ": "UTC", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"},
     )
     *cells, rest = decode(done.stdout).split(delimiter)
     width = len(fields)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from finishd.config.settings import Config
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending
+from finishd.model.job_note import with_note
 from finishd.model.live import LiveJob, Obstacle, Phase, Successor
 from finishd.model.node import NodeState
 from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, Fitted, RefusedError
@@ -181,6 +182,13 @@ class SlurmControl(Control):
         done = self._commands.run("scancel", f"--signal={name}", live.job_id)
         if done.status != 0:
             raise RefusedError(done.complaint)
+
+    def leave_note(self, live: LiveJob, note: str) -> None:
+        """In the comment, since only an administrator of Slurm may write AdminComment."""
+        job_id = (live.components or (live,))[0].job_id
+        for row in queue.squeue(self._commands, ("Comment",), f"--jobs={job_id}")[:1]:
+            comment = with_note(row["Comment"], note)
+            self._commands.change("update", f"JobId={job_id}", f"Comment={comment}")
 
     def adjust(self, live: LiveJob, changes: Changes) -> Fitted:
         if changes == Changes():

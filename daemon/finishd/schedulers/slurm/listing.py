@@ -52,12 +52,16 @@ class Listed(NamedTuple):
 
     @property
     def indices(self) -> list[int]:
-        indices: list[int] = []
-        for part in filter(None, self.tasks.split(",")):
-            span, _, step = part.partition(":")
-            first, _, last = span.partition("-")
-            indices += range(int(first), int(last or first) + 1, int(step or 1))
-        return indices
+        return task_indices(self.tasks)
+
+
+def task_indices(tasks: str) -> list[int]:
+    indices: list[int] = []
+    for part in filter(None, tasks.split(",")):
+        span, _, step = part.partition(":")
+        first, _, last = span.partition("-")
+        indices += range(int(first), int(last or first) + 1, int(step or 1))
+    return indices
 
 
 class Listing:

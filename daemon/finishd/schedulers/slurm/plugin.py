@@ -14,6 +14,7 @@ from finishd.schedulers.slurm.settings import SlurmConfig
 if TYPE_CHECKING:
     from finishd.config.settings import Config
     from finishd.schedulers.checkup import Checkup
+    from finishd.schedulers.finder import Finder
     from finishd.schedulers.running import Lister
 
 
@@ -52,6 +53,11 @@ class Slurm(Plugin):
         from finishd.schedulers.slurm.running import SlurmLister
 
         return SlurmLister(config)
+
+    def finder(self, config: Config) -> Finder:
+        from finishd.schedulers.slurm.finder import SlurmFinder
+
+        return SlurmFinder(config)
 
     def checkup(self) -> Checkup:
         from finishd.schedulers.slurm.checkup import CHECKUP

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import State
+from finishd.model.job_note import is_quiet
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
 from finishd.schedulers.jobs import absolute, consent_in, globs_in
@@ -253,6 +254,7 @@ def _live(row: Row) -> LiveJob:
         queue=row["Partition"] or None,
         array_id=row["ArrayJobID"] if row["ArrayTaskID"] else None,
         consent=consent_in(row["Comment"]),
+        quiet=is_quiet(row["Comment"]),
         log_globs=globs_in(row["Comment"], "log"),
         checkpoint_globs=globs_in(row["Comment"], "checkpoint"),
         restarts=restarts,

@@ -46,7 +46,11 @@ class SlurmLister(Lister):
         lives = queue.jobs_of(self._commands, new.values())
         known = {}
         for mark, time_used in zip(marks, used, strict=True):
-            job = _job(lives[row["JobID"]], row) if (row := new.get(mark)) else self._known[mark]
+            job = (
+                running_job(lives[row["JobID"]], row)
+                if (row := new.get(mark))
+                else self._known[mark]
+            )
             if job.live.started_at and job.live.obstacle is not Obstacle.NOT_LEADER:
                 # Slurm's clock for a job stands still while that is suspended.
                 ran_s = parse_duration_s(time_used)
@@ -57,7 +61,7 @@ class SlurmLister(Lister):
         return list(known.values())
 
 
-def _job(live: LiveJob, row: queue.Row) -> RunningJob:
+def running_job(live: LiveJob, row: queue.Row) -> RunningJob:
     counts = [gpu_count(parse_tres(part.details["tres"])) for part in live.components or [live]]
     return RunningJob(
         live=live,

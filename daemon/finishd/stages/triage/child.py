@@ -9,7 +9,7 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from finishd.errors import InputError
-from finishd.files.access import known_account
+from finishd.files.access import Opener, known_account
 from finishd.files.child import serve
 from finishd.files.kernel import created_at
 from finishd.model.verdict import Verdict
@@ -22,11 +22,11 @@ from finishd.triage.rules.rule import Role
 _DIGEST_BYTES = 4096
 
 
-class _Reader:
-    def __init__(self, setup: Setup) -> None:
+class LogReader:
+    def __init__(self, setup: Setup, opener: Opener | None = None) -> None:
         self._scanner = Scanner(setup.rules)
         self._specific = {rule.id for rule in setup.rules if rule.role is Role.CAUSE}
-        self._opener = setup.access.opener()
+        self._opener = opener or setup.access.opener()
         self._limits = Limits(max_bytes=setup.max_log_bytes)
 
     def read(self, request: Request) -> Reading:
@@ -149,4 +149,4 @@ def _is_overwritten(log: Log, request: Request) -> bool:
 
 
 if __name__ == "__main__":
-    serve(Setup, Request, lambda setup: _Reader(setup).read)
+    serve(Setup, Request, lambda setup: LogReader(setup).read)

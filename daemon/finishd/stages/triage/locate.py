@@ -10,20 +10,16 @@ import structlog
 
 from finishd.config.settings import Config
 from finishd.model.ending import Ending, Scheduler, State
-from finishd.model.live import LiveJob, Phase
+from finishd.model.live import LiveJob
 from finishd.schedulers import make_control
 from finishd.schedulers.gateway import Gateway
-from finishd.schedulers.jobs import absolute_globs, same_owner
+from finishd.schedulers.jobs import same_owner
+from finishd.stages.triage.requests import request_for
 from finishd.stages.triage.wire import Request
-from finishd.triage.combine import OVERWRITTEN, Reading
+from finishd.triage.combine import Reading
 
 log = structlog.get_logger()
 
-# Output may follow a job's end by KillWait, an epilog, a slow flush and a file server's clock.
-# That is less than the 120 s which, by default, Slurm lets pass before a job's next attempt.
-_LAST_WORDS_S = 100
-_ANY_TIME_ZONE_S = 86400
-"""Until the scheduler has confirmed a record's times, its zone may be set wrong."""
 _FIRST_POLL_S = 0.1
 _LONGEST_POLL_S = 2
 
@@ -119,7 +115,7 @@ class Locator(Generic[Token]):
                 with self._changed:
                     self._asked.append(asked._replace(due=now + pause_s))
                 return None
-            found = self._request(asked.ending, live)
+            found = request_for(self._control, asked.ending, live)
         except Exception:
             log.exception("log_not_located", attempt_id=asked.ending.attempt_id)
             found = Reading(problem="its log could not be located")
@@ -158,69 +154,6 @@ class Locator(Generic[Token]):
             live if live and each.cluster in clusters and _same_job(each, live) else None
             for each, live in found
         ]
-
-    def _request(self, ending: Ending, live: LiveJob | None) -> Request | Reading:
-        """What to read, or why there is nothing."""
-        ended_at = ending.ended_at.timestamp()
-        if live is None:
-            written_by = ended_at + _LAST_WORDS_S
-        elif self._control.same_attempt(ending, live) and live.phase is not Phase.RUNNING:
-            written_by = time.time() + _LAST_WORDS_S
-        elif live.started_at is not None and live.started_at >= ending.ended_at:
-            return Reading(problem=OVERWRITTEN)
-        elif live.phase is Phase.RUNNING:
-            written_by = ended_at + _LAST_WORDS_S
-        else:
-            # The next attempt may start at any moment.
-            written_by = time.time()
-        files = tuple(map(str, self._control.output_files(ending, live)))
-        if live is None and isinstance(followed := ending.details.get("output_file"), str):
-            files = (followed,)
-        elif live is None:
-            files = self._control.search_output(ending) or files
-        folder = (live and live.workdir) or ending.workdir
-        logs, checkpoints = (
-            absolute_globs(globs, ending.job_id, folder)
-            for globs in ((live.log_globs, live.checkpoint_globs) if live else ((), ()))
-        )
-        if not (files or logs) and _discards_output(ending, live):
-            return Reading(
-                problem="its output goes to /dev/null",
-                remedy="Send the job's output to a file, so that a failure can be explained.",
-            )
-        if not (files or logs):
-            return Reading(problem="the scheduler does not say where its log is")
-        slack_s = _LAST_WORDS_S if live else _ANY_TIME_ZONE_S
-        since = ending.started_at.timestamp() - slack_s if ending.started_at else None
-        owner = live.user if live else ending.user
-        return Request(
-            files=files,
-            log_globs=logs,
-            checkpoint_globs=checkpoints,
-            owner=owner,
-            written_since=since,
-            written_by=written_by,
-        )
-
-
-def request_for_output(ending: Ending) -> Request | Reading:
-    """An ending that was seen in the job's output names its own file, owner and bytes."""
-    details = ending.details
-    file, uid = details.get("output_file"), details.get("uid")
-    start, end = details.get("start_offset"), details.get("end_offset")
-    if not isinstance(file, str):
-        return Reading(problem="its record does not say where its log is")
-    return Request(
-        files=(file,),
-        owner=uid if isinstance(uid, int) else None,
-        start_offset=start if isinstance(start, int) and start > 0 else 0,
-        end_offset=end if isinstance(end, int) and end >= 0 else None,
-    )
-
-
-def _discards_output(ending: Ending, live: LiveJob | None) -> bool:
-    recorded = map(ending.details.get, ("stdout", "out", "out_file"))
-    return "/dev/null" in (live and live.stdout, *recorded)
 
 
 def _same_job(ending: Ending, live: LiveJob) -> bool:

@@ -24,11 +24,13 @@ from finishd.files.pool import Pool, Task, Unanswered
 from finishd.model.ending import Ending, Scheduler
 from finishd.model.fact import Fact
 from finishd.model.health import Health
+from finishd.model.live import LiveJob, Obstacle
 from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
 from finishd.schedulers import SCHEDULERS, fact_of
 from finishd.stages.readers import Access
-from finishd.stages.triage.locate import Located, Locator, request_for_output
+from finishd.stages.triage.locate import Located, Locator
 from finishd.stages.triage.reach import Reach
+from finishd.stages.triage.requests import request_for_output, with_record
 from finishd.stages.triage.wire import Request, Setup
 from finishd.stages.triage.writers import Writers
 from finishd.triage.combine import Reading, combine, needs_model, of_a_shared_log
@@ -146,8 +148,7 @@ class Pipeline(Generic[Token]):
         tasks = []
         zone = self._config.zone
         for token, recorded, live, found in located:
-            # Some records name no owner.
-            ending = replace(recorded, user=live.user) if live and not recorded.user else recorded
+            ending = _with_live(recorded, live) if live else recorded
             with self._guarding(token, ending):
                 if task := self._task(_Case(token, ending, fact_of(ending, live)), found, zone):
                     tasks.append(task)
@@ -164,21 +165,11 @@ class Pipeline(Generic[Token]):
         if isinstance(found, Reading) and not fact.reason:
             self._conclude(case, found)
             return None
-        started_at = None if ending.from_output else ending.started_at
         request = found if isinstance(found, Request) else Request(files=())
         self._writers.note(ending, request.files)
         request = replace(
-            request,
+            with_record(request, ending, fact, zone),
             before=self._writers.before(ending, request.files),
-            slurm_id=_slurm_id(ending),
-            reason=fact.reason,
-            failed=None if ending.from_output else fact.cause is not Cause.COMPLETED,
-            started_at=started_at and started_at.astimezone(zone),
-            elapsed_s=None if ending.from_output else ending.elapsed_s,
-            timed_out_at=ending.ended_at.astimezone(zone)
-            if fact.cause is Cause.TIME_LIMIT
-            else None,
-            nodes=ending.nodes,
             wants_excerpt=self._model.enabled and not fact.firm and fact.cause is Cause.UNKNOWN,
         )
         problem = found.problem if isinstance(found, Reading) else None
@@ -237,15 +228,16 @@ class Pipeline(Generic[Token]):
             self._wake.set()
 
 
+def _with_live(ending: Ending, live: LiveJob) -> Ending:
+    """Some records name no owner, and none says whether the owner wants a notice."""
+    said = {"quiet": live.quiet, "interactive": live.obstacle is Obstacle.INTERACTIVE}
+    if more := {name: True for name, holds in said.items() if holds}:
+        ending = replace(ending, details=ending.details | more)
+    return ending if ending.user else replace(ending, user=live.user)
+
+
 def _log_failure(reason: str) -> None:
     log.warning("llm_failed", reason=reason)
-
-
-def _slurm_id(ending: Ending) -> int | None:
-    """The number in Slurm's own lines. Each component of a heterogeneous job has another."""
-    number = ending.details.get("raw_job_id")
-    alone = not (ending.from_output or ending.details.get("het_job_id"))
-    return number if alone and isinstance(number, int) and str(number) != ending.array_id else None
 
 
 def group_of(ending: Ending) -> tuple[str | None, str | None]:

@@ -1,0 +1,1 @@
+"""`finishd why` and the Python API: answers that need no daemon, config or rights."""

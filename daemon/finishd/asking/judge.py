@@ -1,0 +1,130 @@
+"""The daemon's way from an ending to a verdict, in this process and with no model."""
+
+import errno
+import functools
+import os
+import stat
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from msgspec.structs import replace
+
+from finishd.config.settings import Config
+from finishd.files.access import Opener, own_name
+from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
+from finishd.model.live import LiveJob
+from finishd.model.running import RunningJob
+from finishd.model.verdict import Cause, DecidedBy, Evidence, Verdict
+from finishd.model.watch import Standing
+from finishd.schedulers import fact_of, make_control
+from finishd.stages.readers import Access
+from finishd.stages.triage.child import LogReader
+from finishd.stages.triage.requests import request_for, request_for_output, with_record
+from finishd.stages.triage.wire import Request, Setup
+from finishd.stages.triage.writers import Writers
+from finishd.triage.combine import Reading, combine, of_a_shared_log
+from finishd.triage.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from finishd.stages.watch.look import Looker
+
+_LAST_LINES = 3
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    logs: tuple[str, ...]
+    """Those that were read."""
+
+
+class _AskersOpener(Opener):
+    """The asker's own jobs may write anywhere. Others' files are opened as the daemon would."""
+
+    def open(self, path: str, owner: str | int | None) -> BinaryIO:
+        if owner not in (own_name(), os.getuid()):
+            return super().open(path, owner)
+        if not stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
+            raise OSError(errno.EINVAL, "it is not a regular file")
+        return open(path, "rb")  # noqa: PTH123
+
+
+class Judge:
+    def __init__(self, config: Config, scheduler: Scheduler, rules: Sequence[Rule]) -> None:
+        self._config, self._scheduler, self._rules = config, scheduler, tuple(rules)
+        self._control = make_control(scheduler, config)
+        self._opener = _AskersOpener(Access.of(config).own_files)
+        self._writers = Writers()
+
+    @functools.cached_property
+    def _reader(self) -> LogReader:
+        most = self._config.triage.max_log_bytes
+        return LogReader(
+            Setup(rules=self._rules, access=Access(), max_log_bytes=most), self._opener
+        )
+
+    def expect(self, attempts: Iterable[tuple[Ending, LiveJob | None]]) -> None:
+        """Name the tasks of an array first, so that a log which they share is known as such."""
+        for ending, live in attempts:
+            if ending.needs_verdict and isinstance(found := self._locate(ending, live), Request):
+                self._writers.note(ending, found.files)
+
+    def without_log(self, ending: Ending, live: LiveJob | None) -> Verdict:
+        return combine(ending, fact_of(ending, live), Reading())
+
+    def ended(self, ending: Ending, live: LiveJob | None) -> Judgement:
+        fact = fact_of(ending, live)
+        found = self._locate(ending, live) if fact.reads_log else Reading()
+        reading = found if isinstance(found, Reading) else None
+        if reading is None or fact.reason:
+            request = found if isinstance(found, Request) else Request(files=())
+            request = with_record(request, ending, fact, self._config.zone)
+            read = self._reader.read(replace(request, wants_excerpt=True))
+            if self._writers.is_shared(ending, request.files):
+                read = of_a_shared_log(read)
+            reading = replace(read, problem=reading.problem) if reading else read
+        reading = _in_the_askers_terms(reading, ending)
+        verdict = _with_last_words(combine(ending, fact, reading), reading)
+        return Judgement(verdict, tuple(each.path for each in reading.read_to))
+
+    def running(self, job: RunningJob) -> tuple[Standing, Verdict | None]:
+        from finishd.stages.watch.standing import standing_now
+
+        cluster = self._config.of(self._scheduler).cluster or DEFAULT_CLUSTER
+        return standing_now(self._looker, self._config, self._scheduler, cluster, job)
+
+    @functools.cached_property
+    def _looker(self) -> "Looker":
+        from finishd.stages.watch.look import Looker
+
+        return Looker(self._rules, self._opener, self._config.watch)
+
+    def _locate(self, ending: Ending, live: LiveJob | None) -> Request | Reading:
+        if ending.from_output:
+            return request_for_output(ending)
+        return request_for(self._control, ending, live)
+
+
+def _in_the_askers_terms(reading: Reading, ending: Ending) -> Reading:
+    if reading.closed_to_us:
+        remedy = f"Only {ending.user} and the administrators can see more."
+        return replace(reading, problem="its log is closed to you", remedy=remedy)
+    if reading.verdict is None and "No such file" in (reading.problem or ""):
+        return replace(reading, remedy="If its log is elsewhere, give that to `finishd analyze`.")
+    return reading
+
+
+def _with_last_words(verdict: Verdict, reading: Reading) -> Verdict:
+    """What a person would look at next, where the verdict alone shows nothing."""
+    log = reading.verdict
+    if verdict.cause is Cause.UNKNOWN and not verdict.evidence:
+        lines: list[Evidence] = [each for each in reading.excerpt if each.text.strip()]
+        return replace(verdict, evidence=tuple(lines[-_LAST_LINES:]))
+    failed = log and log.decided_by is DecidedBy.RULE and not reading.guessed
+    if verdict.cause is Cause.COMPLETED and log and failed and log.cause is not Cause.COMPLETED:
+        return replace(
+            verdict,
+            summary=f"Its script exited with 0, but its log ends in an error. {log.summary}",
+            advice=f"{log.advice} With `set -e`, a script fails when one of its commands does.",
+            evidence=log.evidence,
+        )
+    return verdict
