@@ -14,7 +14,7 @@ from finishd.files.access import Opener, own_name
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler
 from finishd.model.live import LiveJob
 from finishd.model.running import RunningJob
-from finishd.model.verdict import Cause, DecidedBy, Evidence, Verdict
+from finishd.model.verdict import Evidence, Verdict
 from finishd.model.watch import Standing
 from finishd.schedulers import fact_of, make_control
 from finishd.stages.readers import Access
@@ -28,13 +28,20 @@ from finishd.triage.rules.rule import Rule
 if TYPE_CHECKING:
     from finishd.stages.watch.look import Looker
 
-_LAST_LINES = 3
-
 
 class Judgement(NamedTuple):
     verdict: Verdict
-    logs: tuple[str, ...]
-    """Those that were read."""
+    reading: Reading
+
+    @property
+    def logs(self) -> tuple[str, ...]:
+        """Those that were read."""
+        return tuple(each.path for each in self.reading.read_to)
+
+    @property
+    def last_lines(self) -> list[Evidence]:
+        """If no rule explains the failure."""
+        return [each for each in self.reading.excerpt if each.text.strip()]
 
 
 class _AskersOpener(Opener):
@@ -71,9 +78,17 @@ class Judge:
     def without_log(self, ending: Ending, live: LiveJob | None) -> Verdict:
         return combine(ending, fact_of(ending, live), Reading())
 
-    def ended(self, ending: Ending, live: LiveJob | None) -> Judgement:
+    def ended(
+        self, ending: Ending, live: LiveJob | None, known_logs: Sequence[str] = ()
+    ) -> Judgement:
+        """`known_logs` are read too if the scheduler no longer says where the job's files are."""
         fact = fact_of(ending, live)
         found = self._locate(ending, live) if fact.reads_log else Reading()
+        if known_logs and live is None and fact.reads_log and not ending.from_output:
+            guessed = found.files if isinstance(found, Request) else ()
+            pinned = replace(ending, details=ending.details | {"output_file": known_logs[0]})
+            found = self._locate(pinned, None)
+            found = replace(found, files=tuple(dict.fromkeys((*guessed, *known_logs))))
         reading = found if isinstance(found, Reading) else None
         if reading is None or fact.reason:
             request = found if isinstance(found, Request) else Request(files=())
@@ -83,8 +98,7 @@ class Judge:
                 read = of_a_shared_log(read)
             reading = replace(read, problem=reading.problem) if reading else read
         reading = _in_the_askers_terms(reading, ending)
-        verdict = _with_last_words(combine(ending, fact, reading), reading)
-        return Judgement(verdict, tuple(each.path for each in reading.read_to))
+        return Judgement(combine(ending, fact, reading), reading)
 
     def running(self, job: RunningJob) -> tuple[Standing, Verdict | None]:
         from finishd.stages.watch.standing import standing_now
@@ -111,20 +125,3 @@ def _in_the_askers_terms(reading: Reading, ending: Ending) -> Reading:
     if reading.verdict is None and "No such file" in (reading.problem or ""):
         return replace(reading, remedy="If its log is elsewhere, give that to `finishd analyze`.")
     return reading
-
-
-def _with_last_words(verdict: Verdict, reading: Reading) -> Verdict:
-    """What a person would look at next, where the verdict alone shows nothing."""
-    log = reading.verdict
-    if verdict.cause is Cause.UNKNOWN and not verdict.evidence:
-        lines: list[Evidence] = [each for each in reading.excerpt if each.text.strip()]
-        return replace(verdict, evidence=tuple(lines[-_LAST_LINES:]))
-    failed = log and log.decided_by is DecidedBy.RULE and not reading.guessed
-    if verdict.cause is Cause.COMPLETED and log and failed and log.cause is not Cause.COMPLETED:
-        return replace(
-            verdict,
-            summary=f"Its script exited with 0, but its log ends in an error. {log.summary}",
-            advice=f"{log.advice} With `set -e`, a script fails when one of its commands does.",
-            evidence=log.evidence,
-        )
-    return verdict

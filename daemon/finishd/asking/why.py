@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from finishd.asking.judge import Judge
+from finishd.asking.judge import Judge, Judgement
 from finishd.asking.schedulers import ask_each, finders_here
 from finishd.asking.stored import attempts_of, stored_tasks
 from finishd.config.settings import Config
@@ -18,7 +18,7 @@ from finishd.model.groups import in_order
 from finishd.model.live import Phase
 from finishd.model.masking import masked
 from finishd.model.story import Story
-from finishd.model.verdict import Cause, DecidedBy
+from finishd.model.verdict import Cause, DecidedBy, Verdict
 from finishd.model.words import what_was_done
 from finishd.schedulers import SCHEDULERS
 from finishd.schedulers.finder import LOOK_BACK_DAYS, Finder, Known
@@ -26,6 +26,7 @@ from finishd.triage.rules.load import load_rules
 
 OnProgress = Callable[[str, int, int | None], None]
 
+_LAST_LINES = 3
 _NO_SCHEDULER = (
     "No scheduler's commands are on PATH. Ask on a host where you submit jobs, or give the job's "
     "log to `finishd analyze`."
@@ -167,8 +168,24 @@ def _answer(
     if last.verdict and _knows_better(last):
         logs = tuple(dict.fromkeys(each.file for each in last.verdict.evidence if each.file))
         return replace(answer, ending=ending, verdict=last.verdict, logs=logs)
-    verdict, logs = judge.ended(ending, live)
-    return replace(answer, ending=ending, verdict=verdict, logs=logs)
+    judged = judge.ended(ending, live)
+    return replace(answer, ending=ending, verdict=_with_last_words(judged), logs=judged.logs)
+
+
+def _with_last_words(judged: Judgement) -> Verdict:
+    """What a person would look at next, where the verdict alone shows nothing."""
+    verdict, log = judged.verdict, judged.reading.verdict
+    if verdict.cause is Cause.UNKNOWN and not verdict.evidence:
+        return replace(verdict, evidence=tuple(judged.last_lines[-_LAST_LINES:]))
+    failed = log and log.decided_by is DecidedBy.RULE and not judged.reading.guessed
+    if verdict.cause is Cause.COMPLETED and log and failed and log.cause is not Cause.COMPLETED:
+        return replace(
+            verdict,
+            summary=f"Its script exited with 0, but its log ends in an error. {log.summary}",
+            advice=f"{log.advice} With `set -e`, a script fails when one of its commands does.",
+            evidence=log.evidence,
+        )
+    return verdict
 
 
 def _knows_better(story: Story) -> bool:

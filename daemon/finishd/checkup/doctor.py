@@ -8,7 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from finishd.checkup import host, nodes, schedulers, services
+from finishd.checkup.environment import take_service_environment
 from finishd.checkup.job_logs import check_job_logs
+from finishd.checkup.notices import check_notices
 from finishd.checkup.watch import check_watch
 from finishd.config.load import SYSTEM_CONFIG, find_config, load_config
 from finishd.config.nodes import NodesConfig
@@ -17,15 +19,14 @@ from finishd.config.settings import Config
 from finishd.errors import ConfigError
 from finishd.model.ending import Scheduler
 from finishd.model.finding import Finding, error, ok, warning
-from finishd.schedulers.checkup import account, file_variables
+from finishd.schedulers.checkup import account
 from finishd.service import daemon
 from finishd.triage.rules.load import load_rules
 
 
 def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[Finding]:
     """`role` is the command that the settings are for: `run`, `restarter` or `worker`."""
-    if (found := find_config(path)) and found.parent == SYSTEM_CONFIG.parent:
-        os.environ.update(file_variables(found.with_name("environment")))
+    take_service_environment(path)
     try:
         config = load_config(path, flags)
     except ConfigError as problem:
@@ -48,6 +49,8 @@ def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[
     if role == "run":
         checks.append(check_watch)
     checks.append(services.check_broker)
+    if role != "worker":
+        checks.append(check_notices)
     if role == "worker" or (role == "run" and config.triage.in_daemon):
         checks += [partial(check_job_logs, role=role), _check_rules, services.check_model]
     checks.append(services.check_port)

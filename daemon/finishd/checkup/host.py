@@ -200,7 +200,12 @@ def check_secrets(config: Config, config_path: Path | None) -> Iterator[Finding]
     files = [config.amqp.url_file, config.amqp.key_file, config.llm.api_key_file]
     if config_path and re.search(r"://[^/]*:[^/]+@", config.amqp.url or ""):
         files.append(None if os.environ.get("FINISHD_AMQP_URL") else str(config_path))
-    for name in filter(None, files):
+    # A webhook's token may stand anywhere in its URL, so only a mail URL can be seen to have none.
+    urls = filter(None, (*config.notify.urls, config.notify.owner_url))
+    secret = any(not url.startswith("mailto") or re.search(r"pass|:[^/]+@", url) for url in urls)
+    if config_path and secret and not any(it.startswith("FINISHD_NOTIFY_") for it in os.environ):
+        files.append(str(config_path))
+    for name in dict.fromkeys(filter(None, files)):
         path = Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111
         if _open_to_all(path):
             summary = f"{path} holds a secret, and every user may read it"

@@ -25,6 +25,12 @@ _WATCH = """\
 # stall = "auto" here, lets one be stopped.
 enabled = true
 """
+_NOTIFY = """\
+[notify]
+# Who is told, at Apprise URLs. Try them with `finishd test-notice`.
+# urls = ["mailto://localhost?from=finishd@example.org&to=hpc-admins@example.org"]
+# owner_url = "mailto://localhost?from=finishd@example.org&to={user}@example.org"
+"""
 
 
 def starter_config(
@@ -42,6 +48,7 @@ def starter_config(
         _BROKER.format(url_file=_string(str(folder / "amqp-url"))),
         _RESTART,
         _WATCH,
+        _NOTIFY,
         f"[monitoring]\n# /metrics and /healthz, on loopback.\n{port}\n",
     ]
     return "\n".join(parts)

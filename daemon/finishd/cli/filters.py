@@ -68,6 +68,9 @@ node_option = click.option(
     callback=_nodes,
     help="Only what ran on this node, or on one of a list such as gpu[01-08].",
 )
+since_option = click.option(
+    "--since", metavar="WHEN", help="From this time, or this long ago: 2026-03-01T08:00, 12h."
+)
 failed_option = click.option("--failed", is_flag=True, help="Leave out clean completions.")
 
 

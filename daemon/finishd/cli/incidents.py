@@ -77,7 +77,8 @@ def close(incident_id: str, config_path: Path | None, state_dir: str | None, as_
     """
     config = load_config(config_path, {"state_dir": state_dir})
     incident_id = printable(incident_id.strip())
-    with Store(config.state_path, [subscriptions.ALERTS], create=False) as store:
+    wanted = subscriptions.ALERTS, *subscriptions.for_people(config)
+    with Store(config.state_path, wanted, create=False) as store:
         waiting = _waiting(store)
         closed = stored.close(store, incident_id, datetime.now(UTC), f"{who()} closed it.")
         incident = closed or stored.find(store, incident_id)

@@ -29,9 +29,7 @@ _MOST_TASKS = 20_000
 @filters.decision_option
 @filters.node_option
 @filters.failed_option
-@click.option(
-    "--since", metavar="WHEN", help="From this time, or this long ago: 2026-03-01T08:00, 12h."
-)
+@filters.since_option
 @click.option(
     "--limit",
     "-n",

@@ -39,9 +39,7 @@ _SAID = {
 @filters.decision_option
 @filters.node_option
 @filters.failed_option
-@click.option(
-    "--since", metavar="WHEN", help="From this time, or this long ago: 2026-03-01T08:00, 12h."
-)
+@filters.since_option
 @click.option("--dry-run", is_flag=True, help="Make every check, and restart nothing.")
 @config_option
 @state_dir_option
@@ -69,7 +67,9 @@ def retry(
         )
     set_up_logs("error")
     wanted = subscriptions.PUBLISH, subscriptions.ALERTS, subscriptions.RESTART
-    with Store(config.state_path, wanted, create=False) as store:
+    with Store(
+        config.state_path, (*wanted, *subscriptions.for_people(config)), create=False
+    ) as store:
         if (pause := brakes.paused(store)) and not dry_run:
             raise StateError(f"restarts were paused by {pause.by}; run `finishd resume` first")
         verdicts = list(_chosen(store, job_ids, query))

@@ -1,14 +1,16 @@
 """`finishd rules`."""
 
+import shlex
 import sys
 from pathlib import Path
 
 import click
 
-from finishd.cli.options import config_option, json_option, rules_dir_option
+from finishd.cli.options import config_option, json_option, rules_dir_option, state_dir_option
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import FinishdError
+from finishd.model.words import counted
 from finishd.triage.rules.backtracking import OutOfTimeError, time_limit
 from finishd.triage.rules.load import LIBRARY, load_rules
 from finishd.triage.rules.rule import Role, Rule
@@ -28,7 +30,7 @@ _PATIENCE_S = 4
 
 @click.group()
 def rules() -> None:
-    """List and test the rules that explain failures."""
+    """List, test and suggest the rules that explain failures."""
 
 
 @rules.command("list", short_help="List the rules in force.")
@@ -94,6 +96,51 @@ def test_rules(lines: tuple[str, ...], config_path: Path | None, rules_dir: str 
     click.secho(f"All {len(loaded)} rules passed, on {samples} sample lines.", fg="green")
     if warnings:
         click.secho(f"Mend what is slow: {', '.join(warnings)}.", fg="yellow")
+
+
+@rules.command("suggest", short_help="Show the rules that are most worth writing.")
+@click.option(
+    "--since", default="30d", show_default=True, metavar="WHEN", help="How far back to look."
+)
+@click.option(
+    "--top", type=click.IntRange(0), default=10, show_default=True, metavar="N", help="0 for all."
+)
+@config_option
+@state_dir_option
+@json_option
+def suggest(
+    since: str, top: int, config_path: Path | None, state_dir: str | None, as_json: bool
+) -> None:
+    """Show the commonest stored failures that no rule explains, and what the model says of them.
+
+    `finishd correct` drafts the rule for each.
+    """
+    from finishd.cli.filters import parse_moment
+    from finishd.learning.wanted import most_wanted
+    from finishd.store import stories
+    from finishd.store.database import Store
+    from finishd.store.query import Query
+
+    config = load_config(config_path, {"state_dir": state_dir})
+    query = Query(since=parse_moment(since, config.zone, "--since"), failed=True)
+    with Store(config.state_path, create=False) as store:
+        wanted = most_wanted(stories.newest_first(store, query))[: top or None]
+    for each in wanted:
+        if as_json:
+            echo_json(each)
+            continue
+        size = (
+            counted(each.attempts, "attempt"),
+            counted(each.jobs, "job"),
+            counted(each.users, "user"),
+        )
+        says = f"the model says {each.model_says}" if each.model_says else "unexplained"
+        click.secho(f"{', '.join(size)}: {says}", bold=True)
+        click.echo(f"  {printable(each.line or '(its log has no line that complains)')}")
+        command = f"finishd correct {shlex.quote(each.job_id)} --cause {each.model_says or 'CAUSE'}"
+        click.secho(f"  {printable(command)}\n", dim=True)
+    if not wanted and not as_json:
+        click.echo("Every stored failure of that period whose log says anything has a rule.")
 
 
 def _test_vocabulary() -> bool:

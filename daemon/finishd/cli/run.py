@@ -37,6 +37,13 @@ def _path_options(command: Callable[..., None]) -> Callable[..., None]:
     type=click.Choice(["restart"]),
     help="With --mine: consent for all my jobs that do not opt out.",
 )
+@click.option(
+    "--notify",
+    "notify_urls",
+    multiple=True,
+    metavar="URL",
+    help="Tell me of my jobs and of incidents, at an Apprise URL such as ntfy://my-topic.",
+)
 @_path_options
 @state_dir_option
 @amqp_url_option
@@ -58,6 +65,7 @@ def run(
     watch: bool,
     mine: bool,
     opt_in: str | None,
+    notify_urls: tuple[str, ...],
     state_dir: str | None,
     amqp_url: str | None,
     restart: str | None,
@@ -82,6 +90,8 @@ def run(
         "restart.mode": restart,
         "timezone": timezone,
         "watch.enabled": watch or None,
+        "notify.urls": tuple(url for url in notify_urls if "{user}" not in url),
+        "notify.owner_url": next((url for url in notify_urls if "{user}" in url), None),
     }
     as_table = output_format == "table" or (output_format is None and sys.stdout.isatty())
     settings: Callable[[], Config] = partial(load_config, config_path, flags)

@@ -76,6 +76,10 @@ def _show(found: Status, newest: list[SetAside], zone: tzinfo) -> None:
         "Running": [", ".join(watched)] if watched else [],
         "Incidents": list(_incidents(found, zone)),
         "Waiting": list(_waiting(found)),
+        "Notices": [
+            f"{it.notices:,} for {it.channel}, the oldest for {it.oldest_s:,.0f} s"
+            for it in found.notices
+        ],
         "Set aside": list(_set_aside(found, newest, zone)),
         "State": [f"{found.state_dir} ({space})"],
         "Metrics": [f"{found.monitoring_url}/metrics"] if found.monitoring_url else [],

@@ -11,6 +11,7 @@ from finishd.config.amqp import AmqpConfig
 from finishd.config.llm import LlmConfig
 from finishd.config.monitoring import MonitoringConfig
 from finishd.config.nodes import NodesConfig
+from finishd.config.notify import NotifyConfig
 from finishd.config.restart import RestartConfig
 from finishd.config.schedulers import SchedulerConfig
 from finishd.config.section import PositiveSeconds, Section
@@ -53,6 +54,7 @@ class Config(_SchedulerSections, frozen=True, kw_only=True):
     restart: RestartConfig = RestartConfig()
     nodes: NodesConfig = NodesConfig()
     watch: WatchConfig = WatchConfig()
+    notify: NotifyConfig = NotifyConfig()
     monitoring: MonitoringConfig = MonitoringConfig()
     web: WebConfig = WebConfig()
 

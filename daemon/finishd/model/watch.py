@@ -125,6 +125,10 @@ class StallReport(Standing, frozen=True, kw_only=True):
     """A stall and its recovery have the same `stall_id`, `cause` and `evidence`."""
 
     stall_id: str
+    array_id: str | None = None
+    name: str | None = None
+    quiet: bool = False
+    """Whether the job has asked that nobody be told of it."""
     cause: Cause
     summary: str
     evidence: tuple[Evidence, ...] = ()

@@ -57,7 +57,13 @@ class Commands:
             raise SchedulerUnavailableError(done.complaint)
         return done.stdout
 
-    def run(self, program: str, *args: str, env: Mapping[str, str] | None = None) -> Done:
+    def run(
+        self,
+        program: str,
+        *args: str,
+        env: Mapping[str, str] | None = None,
+        stdin: bytes | None = None,
+    ) -> Done:
         """Raises SchedulerUnavailableError unless the command runs to its end, with any status."""
         if (path := self._find(program)) is None:
             place = self._config.bin_dir or "PATH"
@@ -69,7 +75,7 @@ class Commands:
             process = subprocess.Popen(
                 [path, *args],
                 env={**_environment(), **(env or {})},
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 # Sites wrap these commands in scripts; a timeout must end the children too.
@@ -79,7 +85,7 @@ class Commands:
             raise SchedulerUnavailableError(f"cannot run {path}: {error.strerror}") from None
         timeout_s = self._config.command_timeout_s
         try:
-            stdout, stderr = process.communicate(timeout=timeout_s)
+            stdout, stderr = process.communicate(stdin, timeout=timeout_s)
         except subprocess.TimeoutExpired:
             raise SchedulerUnavailableError(
                 f"{program} gave no answer within {timeout_s:g} s"
@@ -112,8 +118,9 @@ def _abandon(process: subprocess.Popen[bytes]) -> None:
     """A command can outlive its kill: it may be setuid, or be stuck on a dead filesystem."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGKILL)
-    for pipe in filter(None, (process.stdout, process.stderr)):
-        pipe.close()
+    for pipe in filter(None, (process.stdin, process.stdout, process.stderr)):
+        with contextlib.suppress(OSError):
+            pipe.close()
     try:
         process.wait(_DEATH_S)
     except subprocess.TimeoutExpired:

@@ -12,6 +12,7 @@ from finishd.model.ending import Scheduler
 from finishd.model.restarts import Step
 from finishd.schedulers import path_flags
 from finishd.schedulers.slurm.settings import slurm_section
+from finishd.service.people import check_notify, telling_stages
 from finishd.service.process import Settings, own_store
 from finishd.service.supervisor import supervise
 from finishd.service.switch import Switch
@@ -26,7 +27,7 @@ from finishd.store.database import Queue, Store, Subscription
 
 def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> None:
     """`load_config` is called again on SIGHUP. Without a broker, messages go to `show`."""
-    settings = Settings(load_config, check_sources, check_rules_and_model)
+    settings = Settings(load_config, _check, check_rules_and_model)
     config = settings.at_start
     with own_store(config, _subscriptions(config)) as store:
 
@@ -56,6 +57,7 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
                 "restart", config, partial(_runs, store, Queue.RESTART), partial(_restart, store)
             ),
             Switch("nodes", config, lambda c: c.triage.in_daemon, partial(_nodes, store)),
+            *telling_stages(store, config, once=once),
             *make_publishers(store, config, show),
             Housekeeping(store, config),
         ]
@@ -64,6 +66,11 @@ def run_daemon(load_config: Callable[[], Config], show: Show, *, once: bool) -> 
     problems = [state.problem for state in states if state.problem and not state.partial]
     if once and problems:
         raise InputError("; ".join(problems) + "; check the path and its permissions")
+
+
+def _check(config: Config) -> None:
+    check_sources(config)
+    check_notify(config)
 
 
 def check_sources(config: Config) -> None:
@@ -92,7 +99,7 @@ def check_rules_and_model(config: Config) -> None:
 
 
 def _subscriptions(config: Config) -> tuple[Subscription, ...]:
-    published = subscriptions.PUBLISH, subscriptions.ALERTS
+    published = subscriptions.PUBLISH, subscriptions.ALERTS, *subscriptions.for_people(config)
     if not config.triage.in_daemon:
         return published
     restart = () if config.restart.mode is Mode.OFF else (subscriptions.RESTART,)

@@ -6,6 +6,7 @@ from functools import partial
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
 from finishd.errors import ConfigError
+from finishd.service.people import check_notify, telling_stages
 from finishd.service.process import Settings, own_store
 from finishd.service.supervisor import supervise
 from finishd.service.switch import Switch
@@ -17,15 +18,20 @@ from finishd.stages.nodes.stage import NodeStage
 from finishd.stages.publish import make_publishers
 from finishd.stages.restart.consumer import VerdictConsumer
 from finishd.stages.restart.stage import RestartStage
+from finishd.store.database import Subscription
 
 
 def run_restarter(load_config: Callable[[], Config]) -> None:
     """`load_config` is called again on SIGHUP."""
     settings = Settings(load_config, _check)
     config = settings.at_start
-    published = subscriptions.PUBLISH_DECISIONS, subscriptions.ALERTS
-    wanted = subscriptions.INCIDENTS, subscriptions.RESTART, *published
-    with own_store(config, wanted) as store:
+    with own_store(config, _subscriptions(config)) as store:
+
+        def reload_config() -> Config:
+            fresh = settings.reload()
+            store.subscriptions = _subscriptions(fresh)
+            return fresh
+
         stages = [
             VerdictConsumer(store, config),
             Switch(
@@ -37,13 +43,21 @@ def run_restarter(load_config: Callable[[], Config]) -> None:
             IncidentStage(store, config),
             RestartStage(store, config),
             NodeStage(store, config),
+            *telling_stages(store, config),
             *make_publishers(store, config),
             Housekeeping(store, config),
         ]
-        supervise(stages, config, settings.reload)
+        supervise(stages, config, reload_config)
+
+
+def _subscriptions(config: Config) -> tuple[Subscription, ...]:
+    published = subscriptions.PUBLISH_DECISIONS, subscriptions.ALERTS
+    told = subscriptions.for_people(config)
+    return subscriptions.INCIDENTS, subscriptions.RESTART, *published, *told
 
 
 def _check(config: Config) -> None:
+    check_notify(config)
     if not config.amqp.enabled:
         raise ConfigError(
             "the restarter needs a broker: give --amqp-url or set amqp.url; "

@@ -3,6 +3,8 @@
 import os
 import time
 
+import structlog
+
 from finishd.config.settings import Config
 from finishd.follow.pattern import Pattern
 from finishd.model.ending import Scheduler
@@ -11,7 +13,9 @@ from finishd.stages.stage import Stage
 from finishd.store import (
     incidents,
     kernel_faults,
+    news,
     nodes,
+    outbox,
     past_attempts,
     plans,
     positions,
@@ -21,6 +25,8 @@ from finishd.store import (
 )
 from finishd.store.database import Store
 from finishd.store.retention import prune
+
+log = structlog.get_logger()
 
 _GIVE_UP_AFTER_S = 180 * 86400
 """For a job that never ended, and for a log that has not come back."""
@@ -66,6 +72,9 @@ class Housekeeping(Stage):
         nodes.prune(store)
         kernel_faults.prune(store, cutoff)
         waits.prune(store, cutoff)
+        news.prune(store, cutoff)
+        if dropped := outbox.prune(store, cutoff):
+            log.error("notices_given_up", notices=dropped, problem="older than retention_days")
         watched.prune(store, cutoff)
         stops.prune(store, max(cutoff, time.time() - _ENDING_COMES_WITHIN_S))
         ended_keys = (key for plugin in SCHEDULERS.values() for key in plugin.notes_on_ended_jobs)

@@ -1,8 +1,10 @@
 """Which messages each stage wants. They stand apart, since a stage that is off is not imported."""
 
+from finishd.config.settings import Config
 from finishd.model.decision import DecisionKind
 from finishd.model.message import DecisionMessage, FinishedMessage
 from finishd.model.words import gave_up
+from finishd.policy.telling import recipient_of
 from finishd.store.database import Queue, Subscription
 
 PUBLISH = Subscription(Queue.PUBLISH, ("finished", "verdict", "decision", "outcome"))
@@ -25,3 +27,14 @@ JOB_NOTES = Subscription(
         and (message.data.decision is DecisionKind.RESTARTED or gave_up(message.data))
     ),
 )
+
+
+def for_people(config: Config) -> tuple[Subscription, ...]:
+    """Notices and notes on jobs, if they are switched on. Also for a command that stores news."""
+    notify = Subscription(
+        Queue.NOTIFY,
+        ("verdict", "revised", "decision", "stall", "incident", "node"),
+        only_if=lambda message: recipient_of(message, config.notify.max_age_s) is not None,
+    )
+    wanted = (notify, config.notify.enabled), (JOB_NOTES, config.restart.leave_note)
+    return tuple(subscription for subscription, on in wanted if on)

@@ -3,7 +3,7 @@
 import sqlite3
 import textwrap
 from collections.abc import Iterator, Sequence
-from datetime import tzinfo
+from datetime import UTC, datetime, tzinfo
 from pathlib import Path
 
 import click
@@ -21,7 +21,8 @@ from finishd.config.settings import Config
 from finishd.errors import InputError
 from finishd.model.ending import Ending
 from finishd.reports.failures import wording
-from finishd.reports.failures.costs import Failures, Loss, add_up
+from finishd.reports.failures.compare import changes, in_words
+from finishd.reports.failures.costs import Failures, Loss, add_up, previous
 from finishd.reports.failures.period import Period
 from finishd.reports.remarks import Progress, Remarks
 from finishd.store.database import Store, damage_error, is_damage
@@ -38,13 +39,14 @@ _FORMATS = {"attempts": ",", **dict.fromkeys(_HOURS, ",.2f")}
 @timezone_option
 @click.option("--since", metavar="WHEN", help="From this date or time, or this long ago: 30d, 12h.")
 @click.option("--until", metavar="WHEN", help="Up to, and not including, this date or time.")
+@click.option("--compare", is_flag=True, help="Also compare with as long a period before --since.")
 @click.option(
     "--top",
     type=click.IntRange(0),
     default=10,
     show_default=True,
     metavar="N",
-    help="How many users, queues, faults, incidents and nodes to show; 0 shows all.",
+    help="How many users, queues, accounts, faults, incidents and nodes to show; 0 shows all.",
 )
 @click.option("--html", type=output.FILE, metavar="FILE", help="Write one page with charts.")
 @click.option(
@@ -61,6 +63,7 @@ def failures(
     timezone: str | None,
     since: str | None,
     until: str | None,
+    compare: bool,
     top: int,
     html: Path | None,
     out: Path | None,
@@ -82,18 +85,26 @@ def failures(
     output.need_extra(*(["jinja2"] if html else []))
     output.check_outputs([html, out], map(Path, logs))
     config = load_config(config_path, {"state_dir": state_dir, "timezone": timezone})
-    period = Period(
-        parse_moment(since, config.zone, "--since"), parse_moment(until, config.zone, "--until")
+    start, end = (
+        parse_moment(since, config.zone, "--since"),
+        parse_moment(until, config.zone, "--until"),
     )
+    earlier = _period_before(start, end) if compare else None
+    period = Period(start, end)
+    # Logs may come through a pipe, so both periods are filled in one reading.
+    periods = [period, *([Period(*earlier)] if earlier else [])]
     remarks = Remarks()
     with showing_progress() as progress:
         if logs:
-            _read_logs(logs, config, period, remarks, progress)
+            _read_logs(logs, config, periods, remarks, progress)
         else:
-            _read_store(config, period, progress)
+            _read_store(config, periods, progress)
         progress("Comparing the nodes", 0, None)
         cases = period.cases(remarks)
         report = add_up(cases, period)
+        if earlier:
+            before = previous(periods[1].cases(Remarks()), *earlier)
+            report = msgspec.structs.replace(report, previous=before)
     if not cases:
         output.print_remarks(remarks)
         when = " in this period" if since or until else ""
@@ -116,10 +127,18 @@ def failures(
     output.print_remarks(remarks)
 
 
-def _read_store(config: Config, period: Period, progress: Progress) -> None:
+def _period_before(start: datetime | None, end: datetime | None) -> tuple[datetime, datetime]:
+    end = end or datetime.now(UTC)
+    if start is None or not 1970 <= start.year <= end.year <= 3000 or start >= end:
+        raise click.UsageError("--compare needs a period in the past, as in --since 7d")
+    return start - (end - start), start
+
+
+def _read_store(config: Config, periods: Sequence[Period], progress: Progress) -> None:
     with Store(config.state_path, create=False) as store:
         try:
-            period.add_store(store, progress)
+            for period in periods:
+                period.add_store(store, progress)
         except sqlite3.DatabaseError as error:
             if is_damage(error):
                 raise damage_error(config.state_path, error) from None
@@ -127,7 +146,11 @@ def _read_store(config: Config, period: Period, progress: Progress) -> None:
 
 
 def _read_logs(
-    logs: Sequence[str], config: Config, period: Period, remarks: Remarks, progress: Progress
+    logs: Sequence[str],
+    config: Config,
+    periods: Sequence[Period],
+    remarks: Remarks,
+    progress: Progress,
 ) -> None:
     from finishd.schedulers.offline import read_endings
     from finishd.service.logging import set_up_logs
@@ -143,7 +166,7 @@ def _read_logs(
         ):
             if count % 1000 == 0:
                 progress(f"Read {count:,} endings", count, None)
-            if not period.add_ending(ending):
+            if not any(period.add_ending(ending) for period in periods):
                 continue
             if ending.needs_verdict:
                 yield ending
@@ -162,9 +185,10 @@ def _read_logs(
             if count % 1000 == 0:
                 progress("Looking for incidents", count, len(verdicts))
             for each in (verdict, *past.consider(verdict)):
-                period.add_verdict(each)
+                for period in periods:
+                    period.add_verdict(each)
         past.finish()
-        period.add_incidents(store)
+        periods[0].add_incidents(store)
 
 
 def _csv_rows(report: Failures) -> Iterator[tuple[object, ...]]:
@@ -178,12 +202,14 @@ def _csv_rows(report: Failures) -> Iterator[tuple[object, ...]]:
 
 
 def _losses(report: Failures) -> dict[str, list[Loss]]:
-    return {"cause": report.by_cause, "user": report.by_user, "queue": report.by_queue}
+    losses = {"cause": report.by_cause, "user": report.by_user, "queue": report.by_queue}
+    return losses | ({"account": report.by_account} if report.by_account else {})
 
 
 def _print(report: Failures, zone: tzinfo, top: int | None) -> None:
     print_heading(f"{', '.join(report.clusters)}: {wording.period(report, zone)}")
     _say(wording.headline(report))
+    _print_comparison(report, zone, top)
     if not report.lost.attempts:
         return
     for by, losses in _losses(report).items():
@@ -198,7 +224,7 @@ def _print(report: Failures, zone: tzinfo, top: int | None) -> None:
             name = each.name or "(not recorded)"
             rows.append((name, *astuple(each.lost), share, each.main_cause)[: len(header)])
         formats = _FORMATS | dict.fromkeys(["of_all_lost", "of_their_use"], ".0%")
-        print_table(header, rows, formats=formats, shorten=["user", "queue"])
+        print_table(header, rows, formats=formats, shorten=["user", "queue", "account"])
     faults = report.fingerprints[:top]
     _section("The commonest faults", len(faults), len(report.fingerprints))
     print_table(
@@ -214,6 +240,24 @@ def _print(report: Failures, zone: tzinfo, top: int | None) -> None:
     if report.restarts and report.restarts.declined:
         declined = (f"{code} {count:,}" for code, count in report.restarts.declined.items())
         _say(f"Declined: {', '.join(declined)}.")
+
+
+def _print_comparison(report: Failures, zone: tzinfo, top: int | None) -> None:
+    if not (before := report.previous):
+        return
+    _section("Against the period before")
+    _say(in_words(report, before, zone))
+    lists = {
+        "cause": (report.by_cause, before.by_cause),
+        "account": (report.by_account, before.by_account),
+    }
+    for by, (now, then) in lists.items():
+        if before.first_at and (found := changes(report, now, then)[:top]):
+            click.echo()
+            header = by, "attempts", "attempts_before", report.measure, "hours_before", "change"
+            rows = [(it.name or "(not recorded)", *it[1:], it.difference) for it in found]
+            formats = _FORMATS | {"attempts_before": ",", "hours_before": ",.2f", "change": "+,.2f"}
+            print_table(header, rows, formats=formats, shorten=["account"])
 
 
 def _print_incidents(report: Failures, zone: tzinfo, top: int | None) -> None:

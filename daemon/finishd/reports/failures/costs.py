@@ -31,7 +31,7 @@ class Hours(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Loss(msgspec.Struct, frozen=True, kw_only=True):
-    """What a cause, a user or a queue lost. `used` is None for a cause."""
+    """What a cause, a user, a queue or an account lost. `used` is None for a cause."""
 
     name: str | None
     lost: Hours
@@ -86,6 +86,18 @@ class Restarts(msgspec.Struct, frozen=True, kw_only=True):
     paid_off: bool | None
 
 
+class Previous(msgspec.Struct, frozen=True, kw_only=True):
+    """The period of the same length just before. `first_at` is its first recorded ending."""
+
+    since: datetime
+    until: datetime
+    first_at: datetime | None
+    used: Hours
+    lost: Hours
+    by_cause: list[Loss]
+    by_account: list[Loss]
+
+
 class Failures(msgspec.Struct, frozen=True, kw_only=True):
     """`lost` is all of the attempts that did not complete; `checkpointed` ones kept some work.
 
@@ -103,11 +115,15 @@ class Failures(msgspec.Struct, frozen=True, kw_only=True):
     by_cause: list[Loss]
     by_user: list[Loss]
     by_queue: list[Loss]
+    by_account: list[Loss] = []
+    """Empty if no record names an account."""
     fingerprints: list[Fault]
     incidents: list[IncidentLoss]
     nodes_seen: int
     suspect_nodes: list[SuspectNode]
     restarts: Restarts | None
+    previous: Previous | msgspec.UnsetType = msgspec.UNSET
+    """Left out unless a comparison was asked for."""
 
     @property
     def in_gpu_hours(self) -> bool:
@@ -130,6 +146,7 @@ def add_up(cases: Sequence[Case], period: Period) -> Failures:
         for fingerprint, group in _grouped(failed, lambda case: case.fingerprint).items()
         if fingerprint
     ]
+    has_accounts = any(case.account for case in cases)
     return Failures(
         measure="gpu_hours" if sums.in_gpu_hours else "cpu_hours",
         clusters=sorted({case.cluster for case in cases}),
@@ -142,11 +159,26 @@ def add_up(cases: Sequence[Case], period: Period) -> Failures:
         by_cause=sums.losses(failed, lambda case: case.cause, with_used=False),
         by_user=sums.losses(cases, lambda case: case.user),
         by_queue=sums.losses(cases, lambda case: case.queue),
+        by_account=sums.losses(cases, lambda case: case.account) if has_accounts else [],
         fingerprints=sorted(faults, key=lambda each: (-each.lost.attempts, each.fingerprint)),
         incidents=_incidents(cases, period, sums),
         nodes_seen=len({(case.cluster, node) for case in cases for node in case.nodes}),
         suspect_nodes=suspect_nodes(cases),
         restarts=_restarts(cases, period, sums),
+    )
+
+
+def previous(cases: Sequence[Case], since: datetime, until: datetime) -> Previous:
+    sums, failed = _Sums(cases), [case for case in cases if case.cause]
+    has_accounts = any(case.account for case in cases)
+    return Previous(
+        since=since,
+        until=until,
+        first_at=cases[0].ended_at if cases else None,
+        used=sums.hours(cases),
+        lost=sums.hours(failed),
+        by_cause=sums.losses(failed, lambda case: case.cause, with_used=False),
+        by_account=sums.losses(cases, lambda case: case.account) if has_accounts else [],
     )
 
 

@@ -9,7 +9,7 @@ from importlib import resources
 import jinja2
 
 from finishd.model.verdict import Cause
-from finishd.reports.failures import wording
+from finishd.reports.failures import compare, wording
 from finishd.reports.failures.costs import Failures
 from finishd.reports.failures.period import Case, Origin, origin_of
 from finishd.reports.remarks import Remarks, counted
@@ -79,6 +79,7 @@ def render_page(
         chart=_chart(failures, cases, zone),
         remarks=remarks,
         wording=wording,
+        compare=compare,
         zone=zone,
         period=wording.period(failures, zone),
         origins=_ORIGIN_NAMES,

@@ -9,7 +9,7 @@ import msgspec
 from finishd.model.decision import Decision, Outcome
 from finishd.model.ending import Ending, State
 from finishd.model.incident import Ended, Incident, IncidentKind
-from finishd.model.verdict import Cause, JobVerdict, RevisedVerdict
+from finishd.model.verdict import Cause, JobVerdict, revision_of
 from finishd.reports.remarks import Progress, Remarks, counted, no_progress
 from finishd.store import incidents, messages
 from finishd.store.database import Store
@@ -50,6 +50,7 @@ class Case(msgspec.Struct, kw_only=True, gc=False):
     job_id: str
     user: str | None
     queue: str | None
+    account: str | None = None
     nodes: tuple[str, ...]
     ended_at: datetime
     cpu_hours: float | None
@@ -63,7 +64,7 @@ class Case(msgspec.Struct, kw_only=True, gc=False):
     revised: bool = False
     """Whether an incident overturned its first verdict."""
     first_judged: Ended | None = None
-    """As its first verdict had it, whatever an incident has made of that."""
+    """As its own verdict has it, whatever an incident has made of that."""
 
 
 class Period:
@@ -119,6 +120,8 @@ class Period:
             job_id=ending.job_id,
             user=ending.user,
             queue=ending.queue,
+            account=str(ending.details.get("account") or ending.details.get("project") or "")
+            or None,
             nodes=tuple(dict.fromkeys(ending.nodes)),
             ended_at=at,
             cpu_hours=0 if elapsed_s == 0 else cpu_hours,
@@ -149,13 +152,16 @@ class Period:
             case.cause = None
         elif verdict.cause is not Cause.UNKNOWN:
             case.cause = verdict.cause
-        if isinstance(verdict, RevisedVerdict) and verdict.revision.incident_id:
+        else:
+            case.cause = None if verdict.ending.state is State.COMPLETED else Cause.UNKNOWN
+        revision = revision_of(verdict)
+        if revision and revision.incident_id:
             case.revised = True
         case.summary = verdict.summary
         case.evidence = verdict.evidence[0].text if verdict.evidence else None
         case.fingerprint = verdict.fingerprint
         case.suspect_nodes = verdict.suspect_nodes
-        if case.first_judged is None:
+        if case.first_judged is None or (revision and not revision.asks_for_restart):
             case.first_judged = Ended.of(verdict.ending, verdict)
             case.first_judged.cause = case.cause
         case.checkpointed = bool(verdict.progress and verdict.progress.last_checkpoint is not None)

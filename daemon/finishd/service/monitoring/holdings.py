@@ -9,7 +9,17 @@ from finishd.model.ending import Scheduler
 from finishd.model.incident import Incident
 from finishd.model.node import NodeStatus
 from finishd.model.restarts import OpenBreaker, Pause
-from finishd.store import brakes, census, incidents, nodes, positions, set_aside, waits, watched
+from finishd.store import (
+    brakes,
+    census,
+    incidents,
+    nodes,
+    outbox,
+    positions,
+    set_aside,
+    waits,
+    watched,
+)
 from finishd.store.database import Queue, Store
 
 
@@ -40,6 +50,7 @@ class Holdings(msgspec.Struct, frozen=True, kw_only=True):
     bad_nodes: list[BadNode]
     waiting: list[WaitingJobs]
     running: watched.Tally
+    notices: list[outbox.Pile]
     set_aside: dict[set_aside.Kind, int]
     sacct_behind_s: int | None
     size_bytes: int
@@ -64,6 +75,7 @@ def survey(store: Store) -> Holdings:
             for (code, incident_id), jobs in waits.counts(store).most_common()
         ],
         running=watched.tally(store),
+        notices=outbox.piles(store),
         set_aside=set_aside.counts(store),
         sacct_behind_s=_sacct_behind_s(store, now),
         size_bytes=census.size_bytes(store),

@@ -42,7 +42,7 @@ _MESSAGES: dict[str, tuple[str, str, Iterable[str]]] = {
     "stall": ("stalls", "event", ("stalled", "recovered")),
 }
 _WAITS_FOR = "outage", "paused", "breaker_open", "user_cap", "array_cap"
-_TRIAGE_COUNTS = {
+_COUNTS = {
     "verdicts": ("triaged", "Endings that this process gave a verdict."),
     "logs_unread": ("logs_unread", "Verdicts given without the job's log."),
     "logs_closed": ("logs_closed", "Jobs whose logs were closed to finishd's account."),
@@ -53,6 +53,8 @@ _TRIAGE_COUNTS = {
     "llm_failures": ("llm_failures", "Questions that the model did not answer."),
     "llm_timeouts": ("llm_timeouts", "Questions that the model did not answer in time."),
     "llm_cache_hits": ("llm_cache_hits", "Questions that an earlier answer served."),
+    "notices_sent": ("notices_sent", "Notices that a channel took."),
+    "notice_failures": ("notice_failures", "Tries at which a channel did not take a notice."),
 }
 
 _Samples = Iterable[tuple[Sequence[str], float]]
@@ -91,7 +93,7 @@ class Metrics:
         yield from _of_process(pulse)
         yield from _of_sources(pulse, self._holdings)
         counts = self._counts()
-        for key, (name, text) in _TRIAGE_COUNTS.items():
+        for key, (name, text) in _COUNTS.items():
             if key in counts:
                 yield CounterMetricFamily(f"finishd_{name}", text, counts[key])
         if self._folder:
@@ -171,6 +173,8 @@ def _of_store(holdings: Holdings) -> Iterator[Metric]:
     yield _gauge("backlog_age_seconds", "How long the oldest has waited.", ages, "stage")
     kept = [([kind], count) for kind, count in holdings.set_aside.items()]
     yield _gauge("set_aside", "Malformed records and gaps in the store.", kept, "kind")
+    unsent = sum(each.notices for each in holdings.notices)
+    yield _single("notices_waiting", "Notices that await delivery.", unsent)
     yield _single("restarts_paused", "Whether a person has paused restarts.", bool(holdings.pause))
     yield _single("breakers_open", "Clusters whose breaker is open.", len(holdings.open_breakers))
     yield _single("store_bytes", "The size of the store.", holdings.size_bytes)

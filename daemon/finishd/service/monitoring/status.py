@@ -31,6 +31,7 @@ from finishd.service.monitoring.holdings import Backlog, BadNode, Holdings, Wait
 from finishd.service.monitoring.pulse import Pulse, StagePulse
 from finishd.store import census, positions, set_aside
 from finishd.store.database import Queue, Store, damage_error, is_damage
+from finishd.store.outbox import Pile
 from finishd.store.watched import Tally
 from finishd_parsers.hostlist import compress_hostlist
 
@@ -63,6 +64,7 @@ class Status(msgspec.Struct, frozen=True, kw_only=True):
     bad_nodes: list[BadNode]
     waiting: list[WaitingJobs]
     running: Tally
+    notices: list[Pile]
     set_aside: dict[set_aside.Kind, int]
     store_bytes: int
     free_bytes: int
@@ -123,6 +125,7 @@ def take_status(store: Store, config: Config) -> Status:
         bad_nodes=holdings.bad_nodes,
         waiting=holdings.waiting,
         running=holdings.running,
+        notices=holdings.notices,
         set_aside=holdings.set_aside,
         store_bytes=holdings.size_bytes,
         free_bytes=holdings.free_bytes,

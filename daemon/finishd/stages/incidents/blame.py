@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from finishd.model.incident import Ended, Example, Incident
 from finishd.model.message import VerdictMessage, message_id, revised_message
-from finishd.model.verdict import JobVerdict
+from finishd.model.verdict import DecidedBy, JobVerdict
 from finishd.policy.outage import likeness
 from finishd.policy.overturn import overturn
-from finishd.store import incidents, messages
+from finishd.store import incidents, messages, stories
 from finishd.store.database import Store
 
 _EXAMPLES = 3
@@ -46,7 +46,8 @@ def blame(store: Store, incident: Incident, victims: Sequence[Ended], now: datet
         ),
         examples=tuple(examples.values()),
     )
-    revised = filter(None, (overturn(verdict, incident) for verdict in verdicts))
+    overturned = filter(None, (overturn(verdict, incident) for verdict in verdicts))
+    revised = [each for each in overturned if not _was_corrected(store, each)]
     with store.transaction():
         incidents.save(store, incident)
         incidents.add_victims(store, incident, victims)
@@ -54,6 +55,13 @@ def blame(store: Store, incident: Incident, victims: Sequence[Ended], now: datet
     for each in victims:
         each.victim_of = incident.kind
     return incident
+
+
+def _was_corrected(store: Store, verdict: JobVerdict) -> bool:
+    """A person's word stands."""
+    told = stories.of_job(store, verdict.job_id)
+    own = (each.verdict for each in told if each.ending.attempt_id == verdict.attempt_id)
+    return any(each and each.decided_by is DecidedBy.PERSON for each in own)
 
 
 def _verdict(store: Store, victim: Ended) -> JobVerdict | None:

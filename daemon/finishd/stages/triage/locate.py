@@ -13,8 +13,7 @@ from finishd.model.ending import Ending, Scheduler, State
 from finishd.model.live import LiveJob
 from finishd.schedulers import make_control
 from finishd.schedulers.gateway import Gateway
-from finishd.schedulers.jobs import same_owner
-from finishd.stages.triage.requests import request_for
+from finishd.stages.triage.requests import is_same_job, request_for
 from finishd.stages.triage.wire import Request
 from finishd.triage.combine import Reading
 
@@ -151,12 +150,6 @@ class Locator(Generic[Token]):
         jobs = self._control.look_up(job_ids) if job_ids else {}
         found = ((each, jobs.get(each.job_id)) for each in endings)
         return [
-            live if live and each.cluster in clusters and _same_job(each, live) else None
+            live if live and each.cluster in clusters and is_same_job(each, live) else None
             for each, live in found
         ]
-
-
-def _same_job(ending: Ending, live: LiveJob) -> bool:
-    """Job ids come round again."""
-    reused = live.first_submitted_at is not None and live.first_submitted_at > ending.ended_at
-    return same_owner(ending, live) and not reused

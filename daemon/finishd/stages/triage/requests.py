@@ -10,7 +10,7 @@ from finishd.model.fact import Fact
 from finishd.model.live import LiveJob, Phase
 from finishd.model.verdict import Cause
 from finishd.schedulers.base import Control
-from finishd.schedulers.jobs import absolute_globs
+from finishd.schedulers.jobs import absolute_globs, same_owner
 from finishd.stages.triage.wire import Request
 from finishd.triage.combine import OVERWRITTEN, Reading
 
@@ -104,3 +104,9 @@ def _slurm_id(ending: Ending) -> int | None:
     number = ending.details.get("raw_job_id")
     alone = not (ending.from_output or ending.details.get("het_job_id"))
     return number if alone and isinstance(number, int) and str(number) != ending.array_id else None
+
+
+def is_same_job(ending: Ending, live: LiveJob) -> bool:
+    """Job ids come round again."""
+    reused = live.first_submitted_at is not None and live.first_submitted_at > ending.ended_at
+    return same_owner(ending, live) and not reused

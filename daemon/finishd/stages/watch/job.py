@@ -123,6 +123,9 @@ class Watched:
             learnt.report = StallReport(
                 **asdict(standing),
                 stall_id=make_attempt_id(self.scheduler, self.cluster, standing.job_id, mark),
+                array_id=self.job.live.array_id,
+                name=self.job.live.details.get("name"),
+                quiet=self.job.live.quiet,
                 cause=verdict.cause,
                 summary=verdict.summary,
                 evidence=verdict.evidence,

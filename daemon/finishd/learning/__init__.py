@@ -1,0 +1,1 @@
+"""Corrections, the rules drafted from them, and judging stored attempts again."""

@@ -1,0 +1,1 @@
+"""Tell owners and administrators: gather the news, word it, and deliver it."""

@@ -1,0 +1,112 @@
+"""An owner's news as things stand now, read from the store when it is about to be told."""
+
+from typing import NamedTuple
+
+from finishd.model.decision import DecisionKind
+from finishd.model.ending import State
+from finishd.model.incident import Incident, IncidentKind
+from finishd.model.message import Message, StallMessage
+from finishd.model.story import Story
+from finishd.model.watch import StallReport
+from finishd.model.words import gave_up
+from finishd.policy.telling import is_hushed
+from finishd.schedulers import SCHEDULERS
+from finishd.store import incidents, messages, plans, stories
+from finishd.store.database import Store
+from finishd.store.news import News, Topic
+
+
+class Failure(NamedTuple):
+    story: Story
+    outage: Incident | None
+    planned: bool
+    """Whether a restart has been granted, even if it is yet to be made."""
+
+    @property
+    def runs_again(self) -> bool:
+        decision = self.story.decision
+        return self.planned or bool(decision and decision.decision is DecisionKind.RESTARTED)
+
+    @property
+    def gist(self) -> str:
+        """What changes when there is something new to say."""
+        story, decision = self.story, self.story.standing_decision
+        fate = "waits" if story.waiting else "again" if self.runs_again else "ended"
+        if decision and gave_up(decision):
+            fate = "given up"
+        return f"{story.verdict and story.verdict.cause} {fate}"
+
+    def topic(self, recipient: str) -> Topic:
+        ending = self.story.ending
+        return Topic(
+            recipient=recipient,
+            kind="outage" if self.outage else "job",
+            scheduler=ending.scheduler,
+            cluster=ending.cluster,
+            subject=self.outage.incident_id if self.outage else ending.array_id or ending.job_id,
+            many=SCHEDULERS[ending.scheduler].is_one_of_many(ending),
+            # A node's failure or a preemption may be followed by the scheduler's own requeue.
+            may_go_on=bool(ending.array_id) or self.runs_again or ending.state is not State.FAILED,
+        )
+
+
+class Stall(NamedTuple):
+    report: StallReport
+    recovered: bool
+    ended: bool
+
+    @property
+    def gist(self) -> str:
+        return "recovered" if self.recovered else "stalled"
+
+    def topic(self, recipient: str) -> Topic:
+        report = self.report
+
+        subject = report.array_id or report.job_id
+        return Topic(
+            recipient=recipient,
+            kind="stall",
+            scheduler=report.scheduler,
+            cluster=report.cluster,
+            subject=subject,
+        )
+
+
+Matter = Failure | Stall
+
+
+def key_of(message: Message) -> str:
+    """All messages about one attempt, or one stall, are one piece of news."""
+    if isinstance(message, StallMessage):
+        return message.data.stall_id
+    return getattr(message.data, "attempt_id", message.id)
+
+
+def matter_of(store: Store, news: News) -> Matter | None:
+    """None if it has been forgotten, or is not for this recipient to hear."""
+    message = messages.numbered(store, news.seq) if news.seq else None
+    if isinstance(message, StallMessage):
+        return _stall(store, message.data)
+    job_id = getattr(message and message.data, "job_id", "")
+    story = next(
+        (it for it in stories.of_job(store, job_id) if it.ending.attempt_id == news.key), None
+    )
+    if not (story and story.verdict) or story.ending.user != news.recipient:
+        return None
+    forged = story.decision and story.decision.code in ("wrong_owner", "inconsistent")
+    if forged or is_hushed(story.ending):
+        return None
+    incident = incidents.find(store, story.incident_id) if story.incident_id else None
+    outage = incident if incident and incident.kind is IncidentKind.OUTAGE else None
+    return Failure(story, outage, plans.find(store, news.key) is not None)
+
+
+def _stall(store: Store, report: StallReport) -> Stall:
+    recovery = messages.find(store, report.job_id, f"{report.stall_id}.stall.recovered")
+    if isinstance(recovery, StallMessage):
+        return Stall(recovery.data, recovered=True, ended=False)
+    endings = (each.ending for each in stories.of_job(store, report.job_id))
+    ended = any(
+        it.scheduler is report.scheduler and it.ended_at >= report.looked_at for it in endings
+    )
+    return Stall(report, recovered=False, ended=ended)

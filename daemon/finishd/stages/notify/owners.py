@@ -1,0 +1,196 @@
+"""Word a notice for a job's owner. It holds nothing of anybody else's jobs."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from finishd.config.restart import Mode
+from finishd.config.settings import Config
+from finishd.model.groups import by_cause, id_ranges, in_order
+from finishd.model.notice import Notice, NoticeKind, Part
+from finishd.model.story import Story
+from finishd.model.verdict import Evidence
+from finishd.model.words import cause_in_words, counted, gave_up, how_it_ended, what_was_done
+from finishd.schedulers import SCHEDULERS
+from finishd.stages.notify.matters import Failure, Matter, Stall
+from finishd.stages.notify.wording import clock, in_a_title, link, make_notice
+
+_MOST_IDS = 100
+_GRAVEST_FIRST: tuple[NoticeKind, ...] = ("gave_up", "stall", "failure", "restart", "recovery")
+
+
+def owners_notice(user: str, matters: Sequence[Matter], config: Config, *, closing: bool) -> Notice:
+    failures = sorted(
+        (each for each in matters if isinstance(each, Failure)),
+        key=lambda each: each.story.ending.ended_at,
+    )
+    stalls = sorted(
+        (each for each in matters if isinstance(each, Stall)), key=lambda it: it.report.looked_at
+    )
+    # Of a job that failed again and again, the last attempt is told, and the others are counted.
+    last = {_job(each.story): each for each in failures}
+    times = Counter(_job(each.story) for each in failures)
+    parts = []
+    for again in (False, True):
+        stories = (each.story for each in last.values() if each.runs_again is again)
+        for group in by_cause(stories):
+            alike = [last[_job(each)] for each in group.members]
+            parts.append(_of_failures(alike, times, group.faults, config))
+    standing = {each.report.job_id: each for each in stalls}.values()
+    for recovered in (False, True):
+        if same := [each for each in standing if each.recovered is recovered]:
+            parts.append(_of_stalls(same, config))
+    parts.sort(key=lambda part: _GRAVEST_FIRST.index(part.kind))
+    return make_notice(
+        user,
+        _title(list(last.values()), parts, closing=closing),
+        parts,
+        clusters=[each.topic(user).cluster for each in matters],
+        closing=closing,
+        footer=None if closing else _what_follows(list(last.values())),
+    )
+
+
+def _job(story: Story) -> tuple[str, str, str]:
+    return story.ending.scheduler, story.ending.cluster, story.ending.job_id
+
+
+def _array_of(failures: Sequence[Failure]) -> str | None:
+    """The id of the array, if all are tasks of one."""
+    endings = [each.story.ending for each in failures]
+    several = any(SCHEDULERS[each.scheduler].is_one_of_many(each) for each in endings)
+    ids = {(each.scheduler, each.array_id) for each in endings}
+    return endings[0].array_id or None if several and len(ids) == 1 else None
+
+
+def _title(failures: Sequence[Failure], parts: Sequence[Part], *, closing: bool) -> str:
+    first = parts[0]
+    if not failures:
+        return first.heading
+    jobs = "1 of your jobs" if len(failures) == 1 else f"{len(failures):,} of your jobs"
+    also = ", and more" if any(each.kind in ("stall", "recovery") for each in parts) else ""
+    if all(each.outage for each in failures):
+        over = all(each.outage and each.outage.closed_at for each in failures)
+        return f"The outage that ended {jobs} is over" if over else f"An outage ended {jobs}{also}"
+    if len(failures) == 1 and not also:
+        return first.heading
+    causes = {each.cause for each in parts}
+    why = f", {cause_in_words(first.cause)}" if len(causes) == 1 and first.cause else also
+    if array_id := _array_of(failures):
+        array = f"Array {array_id}{in_a_title(failures[0].story.ending.name)}"
+        return f"{array}: {counted(len(failures), 'task')} failed{' in all' * closing}{why}"
+    return f"{jobs} failed{why}"
+
+
+def _what_follows(failures: Sequence[Failure]) -> str | None:
+    if any(each.outage and not each.outage.closed_at for each in failures):
+        return "You will get one more notice when the outage is over."
+    if any(_array_of([each]) for each in failures):
+        return "If more of its tasks fail, you will get one more notice when the array has ended."
+    if any(each.runs_again for each in failures):
+        return "If it keeps failing, you will get one more notice."
+    return None
+
+
+def _of_failures(
+    alike: Sequence[Failure], times: Counter[tuple[str, str, str]], faults: int, config: Config
+) -> Part:
+    example = alike[0]
+    ending, verdict = example.story.ending, example.story.verdict
+    assert verdict
+    decisions = [it for each in alike if (it := each.story.standing_decision)]
+    kind: NoticeKind = "restart" if example.runs_again else "failure"
+    kind = "gave_up" if any(map(gave_up, decisions)) and not example.runs_again else kind
+    ids = sorted((each.story.ending.job_id for each in alike), key=in_order)
+    cause, name = cause_in_words(verdict.cause), in_a_title(ending.name)
+    how = f"{how_it_ended(ending)}, at {clock(ending.ended_at, config)}"
+    if len(alike) > 1:
+        noun = "task" if _array_of(alike) else "job"
+        heading = f"{counted(len(alike), noun)}: {cause}"
+        varied = f", with {faults:,} different errors" if faults > 1 else ""
+        told = f"These are {id_ranges(ids)}{varied}. Job {ending.job_id}: {how}."
+    else:
+        heading = {
+            "gave_up": f"Gave up on job {ending.job_id}{name}: {cause}",
+            "restart": f"Job {ending.job_id}{name} failed and runs again: {cause}",
+        }.get(kind, f"Job {ending.job_id}{name} failed: {cause}")
+        count = times[_job(example.story)]
+        told = (
+            f"It has failed {count} times. Its last attempt: {how}."
+            if count > 1
+            else f"Its attempt: {how}."
+        )
+    subject = (len(alike) > 1 and _array_of(alike)) or ending.job_id
+    root = verdict.evidence[0] if verdict.evidence else None
+    return Part(
+        kind=kind,
+        heading=heading,
+        job_ids=tuple(ids[:_MOST_IDS]),
+        count=len(alike),
+        name=ending.name,
+        cause=verdict.cause,
+        summary=f"{verdict.summary} {told}",
+        line=root.text if root else None,
+        file=_place(root),
+        done=_done(alike),
+        advice="Nothing for now." if example.runs_again else verdict.advice,
+        command=f"finishd why {shlex.quote(subject)}",
+        link=link(config, "jobs", subject),
+    )
+
+
+def _done(alike: Sequence[Failure]) -> str | None:
+    said = Counter(
+        what_was_done(each.story) or ("finishd is about to restart it." if each.planned else None)
+        for each in alike
+    )
+    said.pop(None, None)
+    if len(alike) == 1 or not said:
+        return next(iter(said), None)
+    return " ".join(
+        f"{'Each' if count == len(alike) else f'{count:,} of them'}: {words}"
+        for words, count in said.most_common(3)
+    )
+
+
+def _of_stalls(alike: Sequence[Stall], config: Config) -> Part:
+    report, recovered = alike[0].report, alike[0].recovered
+    ids = sorted((each.report.job_id for each in alike), key=in_order)
+    if len(alike) == 1:
+        what = "is making progress again" if recovered else "has stalled"
+        heading, which = f"Job {report.job_id}{in_a_title(report.name)} {what}", ""
+    else:
+        what = "are making progress again" if recovered else "have stalled"
+        heading = f"{len(alike):,} of your jobs {what}"
+        which = f"These are {id_ranges(ids)}. Job {report.job_id}: "
+    said = report.reason if recovered or report.summary in report.reason else report.summary
+    holds = f" It holds {counted(report.gpus, 'GPU')}." if report.gpus and not recovered else ""
+    root = report.evidence[0] if report.evidence and not recovered else None
+    return Part(
+        kind="recovery" if recovered else "stall",
+        heading=heading,
+        job_ids=tuple(ids[:_MOST_IDS]),
+        count=len(alike),
+        name=report.name,
+        cause=report.cause,
+        summary=f"{which}{said}{holds}",
+        line=root.text if root else None,
+        file=_place(root),
+        done=None if recovered else _fate(alike[0], config),
+        advice=None if recovered else "Look at it, and cancel it if it will not go on.",
+        command=f"finishd why {shlex.quote(report.job_id)}",
+        link=link(config, "jobs", report.job_id),
+    )
+
+
+def _fate(stall: Stall, config: Config) -> str:
+    report = stall.report
+    if report.incident_id:
+        return "Other people's jobs fell silent too, so finishd leaves it running."
+    if report.stop_at and config.restart.mode_for(report.cause) is Mode.ENFORCE:
+        return f"finishd may stop and restart it from {clock(report.stop_at, config)}."
+    return "finishd leaves it running."
+
+
+def _place(line: Evidence | None) -> str | None:
+    return f"{line.file}:{line.line}" if line and line.file else None

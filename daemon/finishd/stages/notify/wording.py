@@ -1,0 +1,56 @@
+"""What the notices for owners and for administrators share."""
+
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from urllib.parse import quote
+
+from finishd.config.settings import Config
+from finishd.model.ending import DEFAULT_CLUSTER
+from finishd.model.masking import masked
+from finishd.model.notice import Notice, Part
+from finishd.model.words import counted
+
+MOST_PARTS = 6
+_PLAIN_NAME = re.compile(r"\w[\w .,+=-]{0,39}")
+
+
+def make_notice(
+    user: str | None,
+    title: str,
+    parts: Sequence[Part],
+    *,
+    clusters: Iterable[str] = (),
+    closing: bool = False,
+    footer: str | None = None,
+) -> Notice:
+    """The first part sets its kind."""
+    names = sorted(set(clusters) - {DEFAULT_CLUSTER})
+    if left_out := len(parts[MOST_PARTS:]):
+        footer = f"Left out: {counted(left_out, 'other matter')}. {footer or ''}".strip()
+    notice = Notice(
+        notice_id=secrets.token_hex(12),
+        user=user,
+        kind=parts[0].kind,
+        closing=closing,
+        made_at=datetime.now(UTC).replace(microsecond=0),
+        title=f"[{names[0] if len(names) == 1 else 'finishd'}] {title}",
+        parts=tuple(parts[:MOST_PARTS]),
+        footer=footer,
+    )
+    return masked(notice)
+
+
+def in_a_title(name: str | None) -> str:
+    """No title can quote, so a name stands there only if nothing could take it for markup."""
+    return f" ({name})" if name and _PLAIN_NAME.fullmatch(name) else ""
+
+
+def link(config: Config, page: str, subject: str) -> str | None:
+    return config.web.url and f"{config.web.url}/{page}/{quote(subject, safe='')}"
+
+
+def clock(moment: datetime, config: Config) -> str:
+    local = moment.astimezone(config.zone)
+    return f"{local:%H:%M} on {local.day} {local:%b}"
