@@ -111,7 +111,7 @@ def test_rules(lines: tuple[str, ...], config_path: Path | None, rules_dir: str 
 def suggest(
     since: str, top: int, config_path: Path | None, state_dir: str | None, as_json: bool
 ) -> None:
-    """Show the commonest stored failures that no rule explains, and what the model says of them.
+    """Show the commonest stored failures that no rule explains, or only a guess or the model.
 
     `finishd correct` drafts the rule for each.
     """
@@ -122,9 +122,10 @@ def suggest(
     from finishd.store.query import Query
 
     config = load_config(config_path, {"state_dir": state_dir})
+    loaded = load_rules(config.triage.rules_path)
     query = Query(since=parse_moment(since, config.zone, "--since"), failed=True)
     with Store(config.state_path, create=False) as store:
-        wanted = most_wanted(stories.newest_first(store, query))[: top or None]
+        wanted = most_wanted(stories.newest_first(store, query), loaded)[: top or None]
     for each in wanted:
         if as_json:
             echo_json(each)
@@ -134,7 +135,8 @@ def suggest(
             counted(each.jobs, "job"),
             counted(each.users, "user"),
         )
-        says = f"the model says {each.model_says}" if each.model_says else "unexplained"
+        says = f"only guessed to be {each.guess}" if each.guess else "unexplained"
+        says = f"the model says {each.model_says}" if each.model_says else says
         click.secho(f"{', '.join(size)}: {says}", bold=True)
         click.echo(f"  {printable(each.line or '(its log has no line that complains)')}")
         command = f"finishd correct {shlex.quote(each.job_id)} --cause {each.model_says or 'CAUSE'}"

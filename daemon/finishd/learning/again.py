@@ -66,7 +66,8 @@ class Again:
             return None
         quoted = tuple(ordered[each.line - 1] for each in found.evidence)
         old = story.verdict
-        if old.decided_by is DecidedBy.RULE and old.evidence[:1] != quoted[:1]:
+        former = self._rules.get(old.rule or "")
+        if former and Trait.GUESS not in former.traits and old.evidence[:1] != quoted[:1]:
             return None
         found = replace(found, evidence=quoted, progress=old.progress, resumable=old.resumable)
         live = self._lives.get(story.ending.attempt_id)

@@ -1,4 +1,4 @@
-"""The rules most worth writing: for faults that nothing explains, or only the model."""
+"""The rules most worth writing: for faults that nothing explains, or only a guess or the model."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ import msgspec
 
 from finishd.model.story import Story
 from finishd.model.verdict import Cause, DecidedBy
+from finishd.triage.rules.rule import Rule, Trait
 
 
 class Wanted(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,21 +21,21 @@ class Wanted(msgspec.Struct, frozen=True, kw_only=True):
     users: int
     model_says: Cause | None
     """The model's commonest answer, if it gave any."""
+    guess: Cause | None
+    """What a rule that goes by common words has made of it."""
     line: str | None
     job_id: str
     last_at: datetime
 
 
-def most_wanted(stories: Iterable[Story]) -> list[Wanted]:
+def most_wanted(stories: Iterable[Story], rules: Iterable[Rule]) -> list[Wanted]:
     """What troubles the most users comes first, so that one large array does not."""
     alike: dict[str, list[Story]] = defaultdict(list)
+    guesses = {rule.id for rule in rules if Trait.GUESS in rule.traits}
     for story in stories:
-        verdict = story.verdict
-        if (
-            verdict
-            and verdict.fingerprint
-            and verdict.decided_by in (DecidedBy.NONE, DecidedBy.LLM)
-        ):
+        if (verdict := story.verdict) is None or verdict.fingerprint is None:
+            continue
+        if verdict.decided_by in (DecidedBy.NONE, DecidedBy.LLM) or verdict.rule in guesses:
             alike[verdict.fingerprint].append(story)
     found = [_summed(fingerprint, group) for fingerprint, group in alike.items()]
     return sorted(found, key=lambda it: (it.users, it.jobs, it.attempts, it.last_at), reverse=True)
@@ -52,6 +53,7 @@ def _summed(fingerprint: str, group: list[Story]) -> Wanted:
         jobs=len({(it.scheduler, it.cluster, it.array_id or it.job_id) for it in endings}),
         users=len({each.user for each in endings}),
         model_says=answers.most_common(1)[0][0] if answers else None,
+        guess=last.verdict.cause if last.verdict.rule else None,
         line=last.verdict.evidence[0].text if last.verdict.evidence else None,
         job_id=last.ending.job_id,
         last_at=last.ending.ended_at,

@@ -4,7 +4,7 @@ They are meant for a job's owner, so they name no setting, no other user and no 
 """
 
 from finishd.model.decision import Decision, DecisionKind, Result
-from finishd.model.ending import Ending
+from finishd.model.ending import Ending, State
 from finishd.model.story import Story
 from finishd.model.verdict import Cause
 from finishd_parsers.hostlist import compress_hostlist
@@ -32,6 +32,13 @@ _CAUSES = {
     Cause.CANCELLED: "cancelled",
     Cause.COMPLETED: "completed",
     Cause.UNKNOWN: "cause unknown",
+}
+_VERBS = {
+    State.COMPLETED: "completed",
+    State.FAILED: "failed",
+    State.TIMEOUT: "ran out of time",
+    State.OUT_OF_MEMORY: "ran out of memory",
+    State.NODE_FAIL: "lost a node",
 }
 # Each follows "not restarted: ". The keys are the codes of policy/answers.py.
 _REFUSALS = {
@@ -96,8 +103,8 @@ def cause_in_words(cause: Cause) -> str:
 
 
 def how_it_ended(ending: Ending) -> str:
-    """Such as `failed with exit code 1 after 2h05m on gpu[01-04]`."""
-    words = [ending.state.replace("_", " ")]
+    """What follows "it", such as `failed with exit code 1 after 2h05m on gpu[01-04]`."""
+    words = [_VERBS.get(ending.state) or f"was {ending.state}"]
     if ending.signal:
         words.append(f"with signal {ending.signal}")
     elif ending.exit_code:

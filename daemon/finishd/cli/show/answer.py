@@ -75,8 +75,7 @@ def _how_it_stands(answer: Answer, zone: tzinfo, noun: str) -> str:
         tally = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
         return f"has {counted(answer.count, noun)}: {tally}"
     if ending := answer.ending:
-        verb = {"held": "was ", "cancelled": "was ", "evicted": "was ", "requeued": "was "}
-        return f"{verb.get(ending.state, '')}{how_it_ended(ending)}, {_when(ending.ended_at, zone)}"
+        return f"{how_it_ended(ending)}, {_when(ending.ended_at, zone)}"
     if it := answer.running:
         ran_s = max(0, int((it.looked_at - it.started_at).total_seconds()))
         return f"has been running for {duration(ran_s)}"

@@ -108,7 +108,7 @@ def _of_failures(
         noun = "task" if _array_of(alike) else "job"
         heading = f"{counted(len(alike), noun)}: {cause}"
         varied = f", with {faults:,} different errors" if faults > 1 else ""
-        told = f"These are {id_ranges(ids)}{varied}. Job {ending.job_id}: {how}."
+        told = f"These are {id_ranges(ids)}{varied}. Job {ending.job_id} {how}."
     else:
         heading = {
             "gave_up": f"Gave up on job {ending.job_id}{name}: {cause}",
@@ -116,9 +116,7 @@ def _of_failures(
         }.get(kind, f"Job {ending.job_id}{name} failed: {cause}")
         count = times[_job(example.story)]
         told = (
-            f"It has failed {count} times. Its last attempt: {how}."
-            if count > 1
-            else f"Its attempt: {how}."
+            f"It has failed {count} times. Its last attempt {how}." if count > 1 else f"It {how}."
         )
     subject = (len(alike) > 1 and _array_of(alike)) or ending.job_id
     root = verdict.evidence[0] if verdict.evidence else None
@@ -148,7 +146,7 @@ def _done(alike: Sequence[Failure]) -> str | None:
     if len(alike) == 1 or not said:
         return next(iter(said), None)
     return " ".join(
-        f"{'Each' if count == len(alike) else f'{count:,} of them'}: {words}"
+        f"{'Each of them' if count == len(alike) else f'{count:,} of them'}: {words}"
         for words, count in said.most_common(3)
     )
 

@@ -32,7 +32,8 @@ def _backticked(text: str) -> str:
 _STYLES: dict[Form, _Style] = {
     "html": _Style(
         html.escape,
-        lambda text: f"<code>{html.escape(text)}</code>",
+        # Not <code>, which would stand on a line of its own in a mail's plain part.
+        lambda text: f'<span style="font-family:monospace">{html.escape(text)}</span>',
         lambda url: f'<a href="{html.escape(url)}">{html.escape(url)}</a>',
         *("<b>{}</b>", "<p>{}</p>", "<br>"),
     ),

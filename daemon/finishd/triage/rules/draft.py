@@ -12,7 +12,7 @@ from finishd.triage.scan.prefixes import without_prefix
 
 _MOST_WORDS = 16
 _LEAST_LETTERS = 10
-_WORD = re.compile(r"(\s*)([(\[{<'\"]*)(\S*?)([)\]}>'\",.:;!]*)(?=\s|$)")
+_WORD = re.compile(r"(\s*)([(\[{<'\"]*)(\S*?)([)\]}>'\",.:;!]*)(?=\s|\Z)", re.ASCII)
 _CODE = re.compile(r"[A-Z]{1,8}[-_]?\d{2,6}")
 """Such as ORA-12170. Another number would be another error."""
 _BEFORE_A_CODE = re.compile(r"(?i)error|errno|code|status|signal|xid|rc")
@@ -61,7 +61,7 @@ class Draft(NamedTuple):
 
 def pattern_for(line: str) -> tuple[str, list[str]] | None:
     """It and its fixed words. None if the line has too few that would stay the same."""
-    words = _words(without_prefix(line.strip()))
+    words = _words(without_prefix(line).strip(" "))
     fixed = [at for at, word in enumerate(words) if re.search("[A-Za-z0-9]", word.fixed)]
     words = words[fixed[0] : fixed[-1] + 1][:_MOST_WORDS] if fixed else []
     plain = [word.fixed for word in words if word.fixed]

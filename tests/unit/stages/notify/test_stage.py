@@ -1,0 +1,168 @@
+"""The notify stage on a real store, with a command that keeps what it is given."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from finishd.config.load import load_config
+from finishd.model.decision import Decision, DecisionKind
+from finishd.model.ending import attempt_fields
+from finishd.model.incident import Incident, IncidentKind
+from finishd.model.message import (
+    NodeDrained,
+    NodeReturned,
+    NodeSuspected,
+    decision_message,
+    finished_message,
+    node_message,
+    verdict_message,
+)
+from finishd.model.node import NodeReport
+from finishd.model.restarts import OpenBreaker
+from finishd.model.verdict import Cause, DecidedBy, JobVerdict, Verdict
+from finishd.stages import subscriptions
+from finishd.stages.notify import courier, ends
+from finishd.stages.notify.stage import NotifyStage
+from finishd.store import brakes, incidents, messages, outbox, work
+from finishd.store.database import Queue, Store
+from tests.support import labs
+from tests.support.commands import json_lines
+from tests.support.endings import ending
+
+KEEP = 'read -r notice; case $notice in *\\"user\\":\\"bounce\\"*) exit 1;; esac; printf "%s\\n" "$notice" >>"$0"'
+
+
+class Site:
+    def __init__(self, folder):
+        self.got = folder / "got"
+        self.got.touch()
+        flags = {"notify.command": ["sh", "-c", KEEP, str(self.got)], "notify.delay_s": 0}
+        self.config = load_config(flags=flags | {"slurm.bin_dir": str(folder)})
+        wanted = subscriptions.RESTART, *subscriptions.for_people(self.config)
+        self.store = Store(folder / "state", wanted)
+        self.stage = NotifyStage(self.store, self.config)
+
+    def fail(self, job_id, cause=Cause.USER_CODE, *, decided=True, **fields):
+        ended = ending(job_id, **{"user": "alice"} | fields)
+        said = Verdict(
+            action=cause.action, cause=cause, summary="S.", advice="A.", decided_by=DecidedBy.RULE
+        )
+        verdict = verdict_message(JobVerdict.of(ended, said), datetime.now(UTC))
+        messages.add(self.store, [finished_message(ended), verdict])
+        if decided:
+            self.decide(ended, DecisionKind.DECLINED, "not_restartable")
+        return ended
+
+    def decide(self, ended, kind, code):
+        decision = Decision(**attempt_fields(ended), decision=kind, code=code, reason="R.")
+        messages.add(self.store, [decision_message(decision, datetime.now(UTC))])
+        work.finish(self.store, Queue.RESTART, work.fresh(self.store, Queue.RESTART, 0, 10_000))
+
+    def notices(self):
+        return json_lines(self.got.read_text())
+
+    def until(self, count):
+        labs.wait_until(lambda: self.stage.step() is None or len(self.notices()) >= count)
+        return self.notices()
+
+    def rest(self):
+        """Long enough for a notice that should not come."""
+        for _ in range(6):
+            self.stage.step()
+            time.sleep(0.05)
+        return self.notices()
+
+
+@pytest.fixture
+def site(tmp_path):
+    site = Site(tmp_path)
+    with site.store:
+        yield site
+        site.stage.close()
+
+
+def test_a_notice_waits_for_the_decision_on_its_job(site):
+    ended = site.fail(7, Cause.NETWORK, decided=False)
+    assert site.rest() == []
+    site.decide(ended, DecisionKind.RESTARTED, "restartable_cause")
+    (notice,) = site.until(1)
+    assert (notice["kind"], notice["parts"][0]["done"]) == ("restart", "finishd restarted it.")
+    assert len(site.rest()) == 1
+
+
+def test_an_array_is_summed_up_once_and_its_stragglers_send_nothing(site, monkeypatch):
+    monkeypatch.setattr(ends, "_RECORDS_LAG_S", 0.6)
+    site.fail("7_1", array_id="7")
+    site.until(1)
+    for task in (2, 3):
+        site.fail(f"7_{task}", Cause.GPU_OOM, array_id="7")
+        site.stage = NotifyStage(site.store, site.config)
+        site.stage.step()
+    _, closing = site.until(2)
+    assert closing["closing"]
+    assert [(each["cause"], each["count"]) for each in closing["parts"]] == [
+        ("gpu_oom", 2),
+        ("user_code", 1),
+    ]
+    site.fail("7_4", array_id="7", ended_at=datetime.now(UTC) - timedelta(seconds=5))
+    assert len(site.rest()) == 2
+
+
+def test_a_forged_record_or_a_quiet_job_tells_nobody(site):
+    site.decide(site.fail(1, decided=False), DecisionKind.DECLINED, "wrong_owner")
+    site.decide(
+        site.fail(2, details={"quiet": True}, decided=False), DecisionKind.RESTARTED, "retry"
+    )
+    site.fail(3, scheduler="lsf", details={"job_description": "a finishd:quiet"})
+    site.fail(4, user=None)
+    site.fail(5, user="bob")
+    site.until(1)
+    assert [each["user"] for each in site.rest()] == ["bob"]
+
+
+def test_administrators_hear_of_a_node_once_for_each_step_and_of_the_breaker_once(site):
+    now = datetime.now(UTC)
+    where = {"scheduler": ending().scheduler, "cluster": "a/b"}
+    times = dict.fromkeys(("began_at", "opened_at", "last_failure_at"), now)
+    incident = Incident(
+        incident_id="i1",
+        kind=IncidentKind.NODE,
+        cause=Cause.GPU_HARDWARE,
+        summary="Three failed.",
+        nodes=("gpu7",),
+        **where,
+        **times,
+    )
+    report = NodeReport(node="gpu7", incident_id="i1", reason="It was drained.", **where)
+    incidents.save(site.store, incident)
+    messages.add(
+        site.store, [node_message(kind, report, now) for kind in (NodeSuspected, NodeDrained)]
+    )
+    site.until(1)
+    messages.add(site.store, [node_message(NodeReturned, replace(report, reason="Back."), now)])
+    incidents.close(site.store, "i1", now, "Back.")
+    site.until(2)
+    brakes.set_breaker(
+        site.store, OpenBreaker(**where, opened_at=now, until=now + timedelta(hours=1))
+    )
+    site.until(3)
+    assert [(each["user"], each["title"]) for each in site.rest()] == [
+        (None, "[a/b] Node gpu7 was drained: GPU fault"),
+        (None, "[a/b] Node gpu7 is back"),
+        (None, "[a/b] The restart breaker is open"),
+    ]
+
+
+def test_one_bad_address_holds_up_nobody_and_is_given_up_in_the_end(site, monkeypatch):
+    site.fail(1, user="bounce")
+    labs.wait_until(lambda: site.stage.step() is None or site.stage.health().problem)
+    site.fail(2)
+    site.until(1)
+    site.rest()
+    health = site.stage.health()
+    assert (health.problem, "refuses some notices" in health.warning) == (None, True)
+    monkeypatch.setattr(courier, "_BOUNCES_AFTER_S", 0)
+    labs.wait_until(lambda: site.stage.step() is None or not outbox.piles(site.store))
+    assert len(site.notices()) == 1
