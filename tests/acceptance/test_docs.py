@@ -29,6 +29,7 @@ PLACES = {
 RUNS_ON = ("run", "worker", "restarter", "tail")
 # These two say through their exit status that all is not well, as in this folder.
 MAY_COMPLAIN = ("doctor", "status")
+NOTIFY = '[notify]\ncommand = ["true"]\n'
 
 
 def blocks(page, *languages):
@@ -79,7 +80,9 @@ def test_the_commands_that_a_page_shows_run(page, folder, rabbit):
     # An empty bin_dir keeps a scheduler on this host out of it.
     settings = "".join(f'[{name}]\nbin_dir = "{folder}"\n' for name in ("lsf", "slurm", "condor"))
     amqp = f'[amqp]\nurl = "{rabbit.url}"\nexchange = "{rabbit.new_exchange()}"\n'
-    (folder / "finishd.toml").write_text(f'state_dir = "state"\ntimezone = "UTC"\n{settings}{amqp}')
+    (folder / "finishd.toml").write_text(
+        f'state_dir = "state"\ntimezone = "UTC"\n{settings}{amqp}{NOTIFY}'
+    )
     env = {"FINISHD_CONFIG": "finishd.toml"}
     if not (folder / "state").exists():
         with (folder / "jobcomp.log").open("ab") as log:
