@@ -149,7 +149,7 @@ def test_a_revised_attempt_is_told_and_found_by_its_new_cause(seen, state):
     stories = json_lines(ask(state, "jobs", "--cause", "filesystem", "--json"))
     assert [each["incident_id"] for each in stories] == [seen.id] * 10
     assert [each["ending"]["job_id"] for each in stories if each["waiting"]] == [REVISED]
-    assert "filesystem (revised)  waits: outage" in ask(state, "jobs")
+    assert "filesystem (revised)  waits: an outage is not over" in ask(state, "jobs")
 
 
 def test_the_report_is_the_same_from_the_store_and_from_the_log(seen, state, tmp_path):
