@@ -58,6 +58,8 @@ def test_a_repeat_is_stored_once_and_a_clean_completion_needs_no_triage(store):
         Queue.TRIAGE: 1,
         Queue.INCIDENTS: 0,
         Queue.RESTART: 0,
+        Queue.JOB_NOTES: 0,
+        Queue.NOTIFY: 0,
     }
 
 

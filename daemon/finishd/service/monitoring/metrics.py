@@ -42,7 +42,7 @@ _MESSAGES: dict[str, tuple[str, str, Iterable[str]]] = {
     "stall": ("stalls", "event", ("stalled", "recovered")),
 }
 _WAITS_FOR = "outage", "paused", "breaker_open", "user_cap", "array_cap"
-_COUNTS = {
+_TRIAGE_COUNTS = {
     "verdicts": ("triaged", "Endings that this process gave a verdict."),
     "logs_unread": ("logs_unread", "Verdicts given without the job's log."),
     "logs_closed": ("logs_closed", "Jobs whose logs were closed to finishd's account."),
@@ -53,8 +53,10 @@ _COUNTS = {
     "llm_failures": ("llm_failures", "Questions that the model did not answer."),
     "llm_timeouts": ("llm_timeouts", "Questions that the model did not answer in time."),
     "llm_cache_hits": ("llm_cache_hits", "Questions that an earlier answer served."),
-    "notices_sent": ("notices_sent", "Notices that a channel took."),
-    "notice_failures": ("notice_failures", "Tries at which a channel did not take a notice."),
+}
+_NOTICE_COUNTS = {
+    "notices_sent": "Notices that a channel took.",
+    "notice_failures": "Tries at which a channel did not take a notice.",
 }
 
 _Samples = Iterable[tuple[Sequence[str], float]]
@@ -93,12 +95,14 @@ class Metrics:
         yield from _of_process(pulse)
         yield from _of_sources(pulse, self._holdings)
         counts = self._counts()
-        for key, (name, text) in _COUNTS.items():
+        for key, (name, text) in _TRIAGE_COUNTS.items():
             if key in counts:
                 yield CounterMetricFamily(f"finishd_{name}", text, counts[key])
         if self._folder:
             yield _single("store_up", "Whether the store can be read.", self._holdings is not None)
             yield from _of_messages(self._stored)
+            for name, text in _NOTICE_COUNTS.items():
+                yield CounterMetricFamily(f"finishd_{name}", text, counts[name])
         if self._holdings:
             yield from _of_store(self._holdings)
             yield from _of_incidents(self._holdings)
