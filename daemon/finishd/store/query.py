@@ -27,10 +27,19 @@ class Query:
     decisions: tuple[str, ...] = ()
     failed: bool = False
     """Leaves out clean completions."""
+    jobs: tuple[str, ...] = ()
+    """Jobs or whole arrays."""
 
     # For attempts only.
     since: datetime | None = None
     """The earliest end."""
+    until: datetime | None = None
+    """Ends at this time or later are left out."""
+    name: str | None = None
+    """A part of the job's name, with ASCII letters in either case."""
+    fingerprints: tuple[str, ...] = ()
+    incident_id: str | None = None
+    """Its victims."""
     suspects: tuple[str, ...] = ()
     nodes: tuple[str, ...] = ()
     """Where the attempt ran."""
@@ -38,8 +47,6 @@ class Query:
     # For messages only.
     kinds: tuple[str, ...] = ()
     actions: tuple[str, ...] = ()
-    jobs: tuple[str, ...] = ()
-    """Jobs or whole arrays."""
 
     def matches(self, message: Message) -> bool:
         """A message that lacks a field which is asked for does not match."""

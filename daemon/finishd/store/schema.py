@@ -8,6 +8,7 @@ import sqlite3
 from importlib import resources
 
 OLD_MESSAGES = "messages_of_format_1"
+TO_NOTE = "messages_to_note"
 
 
 def migrations() -> list[str]:
@@ -21,7 +22,9 @@ def version_of(db: sqlite3.Connection) -> int:
 
 
 def has_old_messages(db: sqlite3.Connection) -> bool:
-    """Whether an upgrade from format 1 has been begun and not finished."""
-    return bool(
-        db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (OLD_MESSAGES,)).fetchall()
-    )
+    """Whether an upgrade has been begun, and has yet to go through some messages."""
+    return has_table(db, OLD_MESSAGES) or has_table(db, TO_NOTE)
+
+
+def has_table(db: sqlite3.Connection, name: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchall())

@@ -10,10 +10,17 @@ import msgspec
 from finishd.model.message import Message, decode
 from finishd.store import attempts
 from finishd.store.database import Store
-from finishd.store.schema import OLD_MESSAGES, has_old_messages, migrations, version_of
+from finishd.store.schema import (
+    OLD_MESSAGES,
+    TO_NOTE,
+    has_old_messages,
+    has_table,
+    migrations,
+    version_of,
+)
 
 OnProgress = Callable[[int, int], None]
-"""Gets how many messages have been moved, by earlier runs too, and how many there are in all."""
+"""Gets how many messages are done, by earlier runs too, and how many there are in all."""
 
 _BATCH = 5000
 _TELL_EVERY_S = 2
@@ -34,17 +41,49 @@ def upgrade(store: Store, on_progress: OnProgress | None) -> None:
         db.execute(f"PRAGMA user_version = {len(scripts)}")
         if not has_old_messages(db):
             return
-        [done] = db.execute("SELECT count(*) FROM messages").fetchone()
-        [left] = db.execute(f"SELECT count(*) FROM {OLD_MESSAGES}").fetchone()
-        total = done + left
-        done += _move_a_batch(store)
+        done, total = _count(store)
+        done += _take_a_batch(store)
     tell_at = 0.0
     while has_old_messages(db):
         if time.monotonic() >= tell_at:
             (on_progress or _tell)(done, total)
             tell_at = time.monotonic() + _TELL_EVERY_S
         with store.transaction():
-            done += _move_a_batch(store)
+            done += _take_a_batch(store)
+
+
+def _count(store: Store) -> tuple[int, int]:
+    db = store.db
+    [done] = [total] = db.execute("SELECT count(*) FROM messages").fetchone()
+    if has_table(db, TO_NOTE):
+        noted = f"SELECT count(*) FROM messages WHERE seq <= (SELECT seq FROM {TO_NOTE})"
+        [done] = db.execute(noted).fetchone()
+    if has_table(db, OLD_MESSAGES):
+        total += db.execute(f"SELECT count(*) FROM {OLD_MESSAGES}").fetchone()[0]
+    return done, total
+
+
+def _take_a_batch(store: Store) -> int:
+    """Oldest first. Those of format 1 that were not moved are the newest."""
+    db = store.db
+    count = _note_a_batch(store) if has_table(db, TO_NOTE) else 0
+    if has_table(db, OLD_MESSAGES) and not has_table(db, TO_NOTE):
+        count += _move_a_batch(store)
+    return count
+
+
+def _note_a_batch(store: Store) -> int:
+    db = store.db
+    rows = db.execute(
+        f"SELECT seq, body FROM messages WHERE seq > (SELECT seq FROM {TO_NOTE})"
+        f" ORDER BY seq LIMIT {_BATCH}"
+    ).fetchall()
+    if rows:
+        _note(store, rows)
+        db.execute(f"UPDATE {TO_NOTE} SET seq = ?", (rows[-1][0],))
+    if len(rows) < _BATCH:
+        db.execute(f"DROP TABLE {TO_NOTE}")
+    return len(rows)
 
 
 def _move_a_batch(store: Store) -> int:
@@ -60,14 +99,18 @@ def _move_a_batch(store: Store) -> int:
         (last_seq,),
     )
     db.execute(f"DELETE FROM {OLD_MESSAGES} WHERE seq <= ?", (last_seq,))
-    moved: dict[int, Message] = {}
-    for seq, body in rows:
-        with suppress(msgspec.DecodeError):  # A `Finish` message is kept, and is no attempt.
-            moved[seq] = decode(body)
-    attempts.note(store, moved)
+    _note(store, rows)
     if len(rows) < _BATCH:
         db.execute(f"DROP TABLE {OLD_MESSAGES}")
     return len(rows)
+
+
+def _note(store: Store, rows: list[tuple[int, bytes]]) -> None:
+    found: dict[int, Message] = {}
+    for seq, body in rows:
+        with suppress(msgspec.DecodeError):  # A `Finish` message is kept, and is no attempt.
+            found[seq] = decode(body)
+    attempts.note(store, found)
 
 
 def _tell(done: int, total: int) -> None:

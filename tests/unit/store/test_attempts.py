@@ -10,9 +10,14 @@ from msgspec.structs import replace
 
 from finishd.model.decision import Decision, DecisionKind
 from finishd.model.ending import attempt_fields
-from finishd.model.message import decision_message, finished_message, verdict_message
-from finishd.model.verdict import Cause
-from finishd.store import attempts, messages, stories
+from finishd.model.message import (
+    decision_message,
+    finished_message,
+    revised_message,
+    verdict_message,
+)
+from finishd.model.verdict import Cause, RevisedVerdict, Revision
+from finishd.store import attempts, faults, messages, stories
 from finishd.store.database import Store
 from finishd.store.query import Query
 from finishd.store.retention import prune
@@ -116,4 +121,68 @@ def test_an_array_is_found_by_its_id_and_no_longer_id_is(store, task):
     found = [finished_message(ending(job_id)) for job_id in (task, "9120", "9123_4", "912a")]
     messages.add(store, found)
     assert stories.tasks_of(store, "912") == [task]
+    assert [each.ending.job_id for each in stories.newest_first(store, Query(jobs=("912",)))] == [
+        task
+    ]
     assert [each.subject for each in found if Query(jobs=("912",)).matches(each)] == [task]
+
+
+def revised(number, **changes):
+    old = told(number)[1].data
+    revision = Revision(revision_id=str(changes), previous_cause=old.cause, previous_summary="")
+    return revised_message(RevisedVerdict.revising(old, revision, **changes), NOW)
+
+
+def found(store, **filters):
+    return [each.ending.attempt_id for each in stories.newest_first(store, Query(**filters))]
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_an_attempt_is_found_by_its_newest_revision_alone(store, at_once):
+    revisions = [
+        revised(1, cause=Cause.NETWORK, fingerprint="first", suspect_nodes=("x",)),
+        revised(1, cause=Cause.NUMERICAL, fingerprint="second", suspect_nodes=("y",)),
+    ]
+    for some in [revisions] if at_once else zip(revisions):
+        messages.add(store, some)
+    assert found(store, causes=("numerical",), fingerprints=("second",), suspects=("y",)) == ["a1"]
+    for stale in ({"causes": ("network",)}, {"fingerprints": ("first",)}, {"suspects": ("x",)}):
+        assert found(store, **stale) == []
+    assert "a1" not in found(store, suspects=("n1",))
+
+
+def test_a_failure_that_is_revised_to_a_completion_is_in_no_group(store):
+    def failures():
+        return sum(
+            each.attempts for each in faults.groups(store, faults.Among(0, 1e12), "count", 99, 0)
+        )
+
+    assert failures() == 200
+    messages.add(store, [revised(1, cause=Cause.COMPLETED)])
+    assert failures() == 199
+
+
+def test_names_are_searched_as_text_and_without_their_secrets(store):
+    names = {"p": "Run 100% B_1", "q": "run 1000 Bx1", "r": "train --password hunter2"}
+    messages.add(store, [finished_message(ending(n, attempt_id=n, name=names[n])) for n in names])
+    assert found(store, name="RUN 100") == ["q", "p"]
+    assert found(store, name="0% b") == found(store, name="B_1") == ["p"]
+    assert found(store, name="hunter2") == found(store, name="\\") == []
+
+
+def test_a_node_is_not_found_in_a_longer_name(store):
+    nodes = {"p": ("xn7", "n77"), "q": ("n6", "n7"), "r": ("n7",)}
+    messages.add(store, [finished_message(ending(n, attempt_id=n, nodes=nodes[n])) for n in nodes])
+    assert found(store, nodes=("n7",)) == ["r", "q"]
+
+
+def test_a_search_that_runs_out_of_time_goes_on_where_it_stopped(store, monkeypatch):
+    monkeypatch.setattr(attempts, "_RARE", 5)
+    monkeypatch.setattr(attempts, "_STRETCH", 40)
+    query, start, pages = Query(users=("bob",)), None, []
+    while start != 0:
+        page = attempts.search(store, query, 1000, start, deadline=0)
+        pages.append(page.seqs)
+        start = (page.searched_to or 1) - 1
+    assert len(pages) > 10
+    assert list(itertools.chain(*pages)) == attempts.newest(store, query)

@@ -87,7 +87,7 @@ def reading(folder: Path, *, may_upgrade: bool = True) -> Iterator[Store]:
 def take_status(store: Store, config: Config) -> Status:
     folder = store.path.parent
     last, seen_at = pulse.read(folder) or (None, None)
-    daemon = _daemon(census.locked_since(folder), seen_at)
+    daemon = daemon_state(census.locked_since(folder), seen_at)
     live = last if daemon == "running" else None
     holdings = survey(store)
     sources = _of_running(store, live, holdings) if live else _measured(store, last, config)
@@ -129,7 +129,7 @@ def take_status(store: Store, config: Config) -> Status:
     )
 
 
-def _daemon(locked_at: float | None, seen_at: float | None) -> Daemon:
+def daemon_state(locked_at: float | None, seen_at: float | None) -> Daemon:
     if locked_at is None:
         return "stopped"
     if time.time() - max(locked_at, seen_at or 0) > _SILENT_AFTER_S:
