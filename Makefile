@@ -2,10 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: run test lint bench faults fuzz verdicts accept-verdicts
+.PHONY: run page test lint bench faults fuzz verdicts accept-verdicts
 
 run: .venv/has-reports
 	@$(BIN)/python samples/run.py
+	@echo; echo 'To open the web page on a sample cluster: make page'
+
+page: .venv/has-web
+	@$(BIN)/python -m samples.page $(ARGS)
 
 # The tests mostly wait for services, so more run at once than there may be cores. Files go in the
 # order of tests/conftest.py; xdist's own would leave the few long tests for last.

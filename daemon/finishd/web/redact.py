@@ -1,0 +1,56 @@
+"""What is left out of an owner's own records, since it tells of other people or their jobs."""
+
+from msgspec.structs import replace
+
+from finishd.model.decision import Decision
+from finishd.model.stop import Stop
+from finishd.model.story import Story
+from finishd.model.verdict import DecidedBy, Revision
+from finishd.model.words import decision_in_words, refusal_in_words
+from finishd.web.records import Health
+
+_OWN_CHANGES = ("excluded_nodes", "memory_bytes", "not_before")
+_SOMEONE = "an administrator"
+
+
+def story(told: Story) -> Story:
+    verdict = told.verdict
+    if verdict and verdict.decided_by is DecidedBy.INCIDENT:
+        # What follows the first sentence is the incident's summary, with its counts.
+        verdict = replace(verdict, summary=verdict.summary.split(". ")[0].rstrip(".") + ".")
+    return replace(
+        told,
+        verdict=verdict,
+        decision=told.decision and _decision(told.decision),
+        revision=told.revision and _revision(told.revision),
+    )
+
+
+def _decision(made: Decision) -> Decision:
+    """Reasons and warnings name who paused, and the jobs that follow, whoever owns them."""
+    changes = {name: made.changes[name] for name in _OWN_CHANGES if name in made.changes}
+    return replace(made, reason=decision_in_words(made), warnings=(), changes=changes)
+
+
+def _revision(made: Revision) -> Revision:
+    # Only an incident is sure to have revised a verdict that was not an incident's itself.
+    return replace(
+        made,
+        previous_summary=made.previous_summary if made.incident_id else "",
+        retry_by=made.retry_by and _SOMEONE,
+        corrected_by=made.corrected_by and _SOMEONE,
+    )
+
+
+def stop_reason(stop: Stop) -> str | None:
+    return stop.code and stop.reason and f"It is left running: {refusal_in_words(stop.code)}."
+
+
+def health(full: Health) -> Health:
+    return Health(
+        daemon=full.daemon,
+        restart_mode=full.restart_mode,
+        paused=full.paused,
+        behind=full.behind,
+        watching=full.watching,
+    )

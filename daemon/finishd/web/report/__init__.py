@@ -1,0 +1,1 @@
+"""The failures report. It reads every message of its period, so another process works it out."""
