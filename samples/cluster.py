@@ -36,7 +36,7 @@ FAULTS = {
     "module": (0.015, "ModuleNotFoundError: No module named 'flash_attn'"),
     "missing": (0.010, "FileNotFoundError: [Errno 2] No such file or directory: 'shard-17.tar'"),
     "quota": (0.004, "OSError: [Errno 122] Disk quota exceeded: 'ckpt/model.pt'"),
-    "time": (0.012, "slurmstepd: error: *** JOB 1 ON gpu001 CANCELLED DUE TO TIME LIMIT ***"),
+    "time": (0.012, "*** JOB 1 ON gpu001 CANCELLED AT 2026-03-02T09:00:00 DUE TO TIME LIMIT ***"),
     "odd": (0.005, "solver: giving up after an error in stage 4"),
     "hang": (0.003, "[rank1]: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)"),
     "stale": (0.002, "[rank0]: OSError: [Errno 116] Stale file handle: '/scratch/data/index'"),
@@ -48,8 +48,7 @@ _scanner = functools.cache(lambda: Scanner(load_rules()))
 
 @functools.cache
 def verdict_on(fault: str) -> Verdict:
-    line = FAULTS[fault][1].replace("CANCELLED", "CANCELLED AT 2026-03-02T09:00:00")
-    log = Log(io.BytesIO(f"loading the data\n{line}\n".encode()))
+    log = Log(io.BytesIO(f"loading the data\n{FAULTS[fault][1]}\n".encode()))
     return analyze(_scanner(), [log], SchedulerView(failed=True)).verdict
 
 
@@ -105,6 +104,8 @@ class Cluster:
         line, steps = 40 + int(hours * 900), int(hours * 850)
         evidence = tuple(replace(each, file=file, line=line) for each in verdict.evidence)
         verdict = replace(verdict, evidence=evidence)
+        if fault == "time":  # Its line names another job.
+            verdict = replace(verdict, evidence=())
         if fault in ("ecc", "fabric"):
             verdict = replace(verdict, suspect_nodes=(nodes[0],))
         if steps > 1000:
@@ -148,7 +149,8 @@ class Cluster:
         chance = self.random
         user = list(USERS)[int(len(USERS) * chance.random() ** 1.4)]
         size = chance.choice([1] * 10 + [2, 2, 4, 8])
-        first = chance.randrange(len(NODES) + 1 - size)
+        # The first 17 nodes are spared in the last hours, since gpu017 is drained by then.
+        first = chance.randrange(17 * (at > self.ago(hours=7)), len(NODES) + 1 - size)
         drawn = (name for name, (odds, _) in FAULTS.items() if chance.random() < odds)
         fault = next(drawn, None)
         hours = min(chance.lognormvariate(0.3, 0.8), 24) / (20 if fault == "module" else 1)

@@ -63,7 +63,7 @@ def _outage(cluster: Cluster, minutes: int) -> list[JobVerdict]:
     for number in range(18):
         user, at = list(USERS)[number % 6], cluster.ago(minutes=minutes, seconds=-9 * number)
         fault, hours = "missing" if number % 5 == 1 else "stale", cluster.random.uniform(1, 9)
-        victims.append(cluster.end(user, NODES[3 * number :][:2], at, hours, fault)[1])
+        victims.append(cluster.end(user, NODES[17 + 2 * number :][:2], at, hours, fault)[1])
         if minutes > 60:
             cluster.restart(victims[-1], 3)
     return victims
@@ -114,7 +114,9 @@ def _open_outages(store: Store, cluster: Cluster, outages: list[list[JobVerdict]
 
 def _suspect_nodes(store: Store, cluster: Cluster, bad: dict[str, list[JobVerdict]]) -> None:
     for node, victims in bad.items():
-        summary = f"5 of 5 attempts on {node} failed, for 5 users, which chance does not explain."
+        ran = {"gpu017": 5, "gpu042": 7, "gpu008": 9}[node]
+        summary = f"5 of {ran} attempts on {node} failed, for 5 users, "
+        summary += "which chance does not explain."
         incident = _incident(store, IncidentKind.NODE, victims, summary, nodes=(node,))
         key = incident.incident_id
         held = Suspicion(incident_id=key, **_WHERE, node=node, grounds=Grounds.USERS, witnesses=5)

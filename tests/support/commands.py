@@ -41,6 +41,9 @@ class Running:
         printed = json_lines(_contents(self._stdout))
         return [each for each in printed if kind is None or each["type"] == f"finishd.job.{kind}"]
 
+    def printed(self):
+        return _contents(self._stdout)
+
     def log(self):
         return _contents(self._stderr)
 

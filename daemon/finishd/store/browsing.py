@@ -63,11 +63,12 @@ def first_seq_since(store: Store, since: float) -> int | None:
 
 
 def incidents(store: Store, *, only_open: bool) -> Iterator[Incident]:
-    """The open ones first, and then the newest."""
+    """The open ones first, with bad nodes last among them, and then the newest."""
     rows = store.db.execute(
         "SELECT rowid FROM incidents WHERE closed_at IS NULL OR NOT ?"
-        " ORDER BY closed_at IS NOT NULL, opened_at DESC, id",
-        (only_open,),
+        " ORDER BY CASE WHEN closed_at IS NULL THEN instr(body, ?) > 0 ELSE 2 END,"
+        " opened_at DESC, id",
+        (only_open, b'"kind":"node"'),
     ).fetchall()
     for row in rows:
         for (body,) in store.db.execute("SELECT body FROM incidents WHERE rowid = ?", row):

@@ -79,7 +79,6 @@ class Pages:
             autoescape=True,
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
-            lstrip_blocks=True,
             auto_reload=False,
             finalize=_printable,
         )

@@ -129,7 +129,7 @@ def decided(story: Story) -> tuple[str, str] | None:
     return {
         DecisionKind.RESTARTED: ("Restarted", "fine"),
         DecisionKind.WOULD_RESTART: ("Would restart", "info"),
-    }.get(decision.decision)
+    }.get(decision.decision, ("Not restarted", "quiet"))
 
 
 def incident_title(seen: IncidentSeen) -> str:

@@ -6,6 +6,7 @@ const PENDING_MS = 700;
 const PATIENCE_MS = 15000;
 
 const byId = (id) => document.getElementById(id);
+const awaitsReport = document.querySelector("[data-pending]") !== null;
 const keyOf = (node) => node.dataset?.key;
 
 // Changes `old` into `fresh`. What is the same stays the very same node, and so keeps the focus.
@@ -73,6 +74,9 @@ async function refresh() {
     // A proxy sends those whose session has ended to its own page.
     const options = { redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) };
     response = await fetch(location.href, options);
+    if (awaitsReport && response.status === 200) {
+      return location.reload(); // The report brings a style sheet of its own.
+    }
     page = new DOMParser().parseFromString(await response.text(), "text/html");
   } catch {
     return complain("The server does not answer.");
@@ -81,17 +85,15 @@ async function refresh() {
     return complain("You are no longer signed in.");
   }
   const main = page.getElementById("main");
-  if (main && document.querySelector("[data-pending]") && response.status !== 202) {
-    return location.reload();
-  }
-  if (!response.ok || !main) {
-    if (main && document.querySelector(".refusal")) return complain("");
+  // What the reader has is better than an error, if it is anything.
+  if (!main || !(response.ok || document.querySelector(".refusal, [data-pending]"))) {
     return complain(response.status === 404 ? "This is no longer known." : "The server has a problem.");
   }
   complain("");
   keepingThePlace(() => morph(byId("main"), main));
   morph(byId("updated"), page.getElementById("updated"));
   document.title = page.title;
+  return awaitsReport && !response.ok; // To ask again would be to start the report again.
 }
 
 function keepFresh(everyMs) {
@@ -101,7 +103,7 @@ function keepFresh(everyMs) {
     clearTimeout(timer);
     try {
       // Somebody who has selected text is about to copy it.
-      if (!held && !document.hidden && getSelection().isCollapsed) await refresh();
+      if (!held && !document.hidden && getSelection().isCollapsed) held = (await refresh()) || held;
     } finally {
       clearTimeout(timer);
       timer = setTimeout(turn, everyMs);
@@ -157,5 +159,5 @@ if (address.searchParams.has("token")) {
   history.replaceState(null, "", address);
 }
 if (document.querySelector("[data-go-on]")) location.replace(document.querySelector("[rel=next]").href);
-else if (document.querySelector("[data-pending]")) keepFresh(PENDING_MS);
+else if (awaitsReport) keepFresh(PENDING_MS);
 else if ("live" in document.body.dataset) keepFresh(REFRESH_MS);
