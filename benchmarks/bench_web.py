@@ -200,7 +200,7 @@ def readers(server: Server, deliver_s: Callable[[], float]) -> Iterator[Figure]:
     rate, baseline = (DELIVERED / statistics.median(each) for each in (beside, alone))
     left = 1 - statistics.median(shares)
     yield Figure(
-        work=f"Delivery beside {READERS} readers, who with the server take {1 - left:.0%} of the CPU",
+        work=f"Delivery beside {READERS} readers, at {1 - left:.0%} of the CPU with the server",
         unit="records/s",
         ours=rate,
         baseline=baseline,

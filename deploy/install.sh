@@ -5,11 +5,13 @@ umask 022
 
 usage() {
     cat <<'END'
-usage: deploy/install.sh [--python PYTHON] [--wheels DIR] [--reports] [--no-init] [--root DIR]
+usage: deploy/install.sh [--python PYTHON] [--wheels DIR] [--reports] [--web] [--no-init]
+                         [--root DIR]
 
   --python PYTHON  Python 3.11 or newer, which every user may run. Default: the system's.
   --wheels DIR     Install from the wheels in DIR, without the internet.
   --reports        Also install what `finishd report` needs.
+  --web            Also install what `finishd serve` needs.
   --no-init        Write no config, as on a host for a worker or the restarter.
   --root DIR       Try it out: put everything under DIR, and leave this system alone.
 END
@@ -25,7 +27,7 @@ while (($#)); do
         --python) python=$2; shift ;;
         --wheels) wheels=$(realpath -e -- "$2") || die "there is no folder $2"; shift ;;
         --root) root=$(realpath -m -- "$2"); root=${root%/}; shift ;;
-        --reports) extras='[reports]' ;;
+        --reports | --web) extras+=${extras:+,}${1#--} ;;
         --no-init) init='' ;;
         -h | --help) usage; exit ;;
         *) misuse "unknown option $1" ;;
@@ -62,7 +64,7 @@ install_package() {
         pip+=(--no-index --find-links "$wheels")
         package=finishd
     fi
-    "${pip[@]}" --upgrade "$package$extras"
+    "${pip[@]}" --upgrade "$package${extras:+[$extras]}"
     # pip would keep what is installed if the wheel has the same version.
     [[ -z $wheels ]] || "${pip[@]}" --force-reinstall --no-deps finishd
     rm -rf "$venv/share"/{docs,deploy,systemd}
@@ -108,7 +110,7 @@ echo "Installed $("$venv/bin/finishd" --version) in $venv."
     die "the account finishd cannot run $(realpath "$venv/bin/python"); give another --python"
 if [[ -d /run/systemd/system ]]; then
     systemctl daemon-reload
-    systemctl try-restart finishd finishd-restarter finishd-worker
+    systemctl try-restart finishd finishd-restarter finishd-worker finishd-web
 fi
 cat <<'END'
 Any finishd service that was running has been restarted. To start one for the first time:

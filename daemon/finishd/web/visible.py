@@ -41,7 +41,7 @@ from finishd.web.identity import Viewer
 from finishd.web.records import Attempts, Health, IncidentSeen, NodeEntry, Running, Stall
 from finishd.web.refusal import Refusal
 
-_SEARCH_S = 0.09
+_SEARCH_S = 0.07
 _MOST_USERS_NAMED = 1000
 """An incident lists no more."""
 

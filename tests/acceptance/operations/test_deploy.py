@@ -53,9 +53,9 @@ def test_the_installer_runs_twice_and_its_wheel_works_outside_the_checkout(tmp_p
     install = ROOT / "deploy/install.sh", "--root", root, "--wheels", tmp_path / "wheels"
     run(*install, "--python", sys.executable, "--no-init", env=env)
     (config := root / "etc/finishd/finishd.toml").write_text("# mine\n")
-    assert "Keeping" in run(*install, env=env)
+    assert "Keeping" in run(*install, "--web", "--reports", env=env)
     assert config.read_text() == "# mine\n"
-    assert len(list((root / "etc/systemd/system").glob("finishd*.service"))) == 3
+    assert len(list((root / "etc/systemd/system").glob("finishd*.service"))) == 4
     if os.geteuid() == 0:
         assert (root / "etc/passwd").read_text().count("\nfinishd-worker:") == 1
         assert (root / "var/lib/finishd").stat().st_uid != 0
