@@ -1,6 +1,10 @@
 """Which messages each stage wants. They stand apart, since a stage that is off is not imported."""
 
-from finishd.model.message import FinishedMessage
+from finishd.config.settings import Config
+from finishd.model.decision import DecisionKind
+from finishd.model.message import DecisionMessage, FinishedMessage
+from finishd.model.words import gave_up
+from finishd.policy.telling import recipient_of
 from finishd.store.database import Queue, Subscription
 
 PUBLISH = Subscription(Queue.PUBLISH, ("finished", "verdict", "decision", "outcome"))
@@ -15,3 +19,22 @@ TRIAGE = Subscription(
 )
 INCIDENTS = Subscription(Queue.INCIDENTS, ("verdict",))
 RESTART = Subscription(Queue.RESTART, ("verdict", "revised"))
+JOB_NOTES = Subscription(
+    Queue.JOB_NOTES,
+    ("decision",),
+    only_if=lambda message: (
+        isinstance(message, DecisionMessage)
+        and (message.data.decision is DecisionKind.RESTARTED or gave_up(message.data))
+    ),
+)
+
+
+def for_people(config: Config) -> tuple[Subscription, ...]:
+    """Notices and notes on jobs, if they are switched on. Also for a command that stores news."""
+    notify = Subscription(
+        Queue.NOTIFY,
+        ("verdict", "revised", "decision", "stall", "incident", "node"),
+        only_if=lambda message: recipient_of(message, config.notify.max_age_s) is not None,
+    )
+    wanted = (notify, config.notify.enabled), (JOB_NOTES, config.restart.leave_note)
+    return tuple(subscription for subscription, on in wanted if on)
