@@ -26,7 +26,7 @@ PLACES = {
     r"/etc/finishd/\w+\.toml": "finishd.toml",
     r"/var/lib/finishd\b": "state",
 }
-RUNS_ON = ("run", "worker", "restarter", "tail")
+RUNS_ON = ("run", "worker", "restarter", "tail", "serve")
 # These two say through their exit status that all is not well, as in this folder.
 MAY_COMPLAIN = ("doctor", "status")
 

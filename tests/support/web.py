@@ -37,12 +37,12 @@ class Server:
             time.sleep(0.1)
         return response
 
-    def api(self, path, user=ADMIN, **params):
+    def api(self, path, user=ADMIN, /, **params):
         response = self.get(f"/api/v1{path}", user, **({"params": params} if params else {}))
         assert response.status_code == 200, response.text
         return response.json()
 
-    def every(self, path, user=ADMIN, **params):
+    def every(self, path, user=ADMIN, /, **params):
         """The items of all pages."""
         page = self.api(path, user, **params)
         yield from page["items"]

@@ -42,7 +42,7 @@ def _lags(store: Store, live: pulse.Pulse) -> Iterator[str]:
         count, since = census.waiting(store, queue)
         if since and now - since > live.stall_s:
             oldest = duration(int(now - since))
-            yield f"{queue} is behind: the oldest of {count:,} messages has waited for {oldest}"
+            yield f"{queue} is behind: {count:,} to do, the oldest for {oldest}"
     for source in live.sources:
         if (unread := source.unread_bytes or 0) > _FAR_BEHIND_BYTES:
             yield f"{unread / 2**20:,.0f} MiB of {source.source} are not read yet"

@@ -70,7 +70,7 @@ class Door:
                 self.token,
                 path=self._config.prefix or "/",
                 httponly=True,
-                secure=request.url.scheme == "https",
+                secure=(self._config.url or "").startswith("https:"),
             )
 
     def _holder(self, request: Request) -> Viewer:

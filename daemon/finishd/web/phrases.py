@@ -122,7 +122,7 @@ def decided(story: Story) -> tuple[str, str] | None:
     """In a word or two, with the badge's class."""
     if story.waiting:
         return "Waits", "warn"
-    if (decision := story.decision) is None:
+    if (decision := story.standing_decision) is None:
         return None
     if gave_up(decision):
         return "Gave up", "bad"

@@ -8,6 +8,7 @@ from finishd.model.story import Story
 from finishd.model.verdict import DecidedBy, Revision
 from finishd.model.words import decision_in_words, refusal_in_words
 from finishd.web.records import Health
+from finishd_parsers.hostlist import compress_hostlist
 
 _OWN_CHANGES = ("excluded_nodes", "memory_bytes", "not_before")
 _SOMEONE = "an administrator"
@@ -16,8 +17,10 @@ _SOMEONE = "an administrator"
 def story(told: Story) -> Story:
     verdict = told.verdict
     if verdict and verdict.decided_by is DecidedBy.INCIDENT:
-        # What follows the first sentence is the incident's summary, with its counts.
-        verdict = replace(verdict, summary=verdict.summary.split(". ")[0].rstrip(".") + ".")
+        # Its summary has the incident's counts, or the words with which somebody drained the node.
+        nodes = compress_hostlist(verdict.suspect_nodes)
+        what = f"a fault of the node {nodes}" if nodes else "an outage"
+        verdict = replace(verdict, summary=f"The job failed in {what}.")
     return replace(
         told,
         verdict=verdict,
@@ -33,7 +36,7 @@ def _decision(made: Decision) -> Decision:
 
 
 def _revision(made: Revision) -> Revision:
-    # Only an incident is sure to have revised a verdict that was not an incident's itself.
+    # A person or a new rule may have revised what an incident had said.
     return replace(
         made,
         previous_summary=made.previous_summary if made.incident_id else "",

@@ -57,10 +57,11 @@ def run_server(config: Config, attribution_root: Path | None, say: Callable[[str
             timeout_graceful_shutdown=_STOP_S,
         )
         logging.getLogger("uvicorn").addHandler(_ToOurLog(logging.ERROR))
-        # uvicorn stops in good order, and then raises the signal again.
+        server = uvicorn.Server(settings)
+        # uvicorn stops in good order, and then raises the signal again, which would kill us.
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: None)
-        uvicorn.Server(settings).run([listener])
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        server.run([listener])
 
 
 class _ToOurLog(logging.Handler):

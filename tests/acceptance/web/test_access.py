@@ -12,12 +12,13 @@ from finishd.model import message
 from finishd.model.ending import attempt_fields
 from finishd.model.incident import Ended, Incident, IncidentKind
 from finishd.model.live import LiveJob, Phase
-from finishd.model.node import Grounds, KernelFault, Suspicion
+from finishd.model.node import Grounds, KernelFault, NodeState, Suspicion
 from finishd.model.restarts import Pause
 from finishd.model.stop import Stop, StopStep
 from finishd.model.verdict import Cause, RevisedVerdict, Revision
 from finishd.model.waiting import Wait
 from finishd.model.watch import StallReport, Standing, Status
+from finishd.policy.drain_reasons import revise
 from finishd.stages.incidents.blame import blame
 from finishd.store import brakes, kernel_faults, messages, nodes, stops, waits, watched
 from finishd.store.database import Store
@@ -92,6 +93,9 @@ def write(folder, *, with_alice):
         corrected = Revision(revision_id="1", corrected_by=her, **before)
         revised = RevisedVerdict.revising(his[2], corrected)
         messages.add(store, [message.revised_message(revised, NOW)])
+        drained = {"gpu001": NodeState(state="drain", out=True, reason=f"GPU fault, says {her}")}
+        by_the_node = revise(replace(his[0], cause=Cause.UNKNOWN), drained)
+        messages.add(store, [message.revised_message(by_the_node, NOW)])
         brakes.pause(store, Pause(since=NOW, by=her, reason=f"{her} asked"))
         stalled(store, "85", "bob", incident_id="silence")
         live = LiveJob(job_id="85", user="bob", phase=Phase.RUNNING)
@@ -124,7 +128,7 @@ def both(tmp_path_factory):
 
 
 def timeless(response):
-    """But for the clock, and for the id that ends the period."""
+    """But for the clock, on which the charts depend too."""
     text = re.sub(r'As of \S+|<time.*?</time>|"(since|until|start)":"[^"]*"', "", response.text)
     return response.status_code, re.sub(r'<svg.*?</svg>|"trend":\[.*?\]', "", text, flags=re.DOTALL)
 

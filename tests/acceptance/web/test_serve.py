@@ -34,9 +34,9 @@ main()
 """
 AS_A_READER = """
 import os, pathlib, sys
-from finishd.store import messages, reading
-reading.ReadOnlyStore(pathlib.Path(sys.argv[1])).close()  # It loads what this account could not.
-sys.modules["finishd.store.database"].migrations = (lambda all=sys.modules["finishd.store.schema"].migrations(): all)
+from finishd.store import database, messages, reading
+scripts = database.migrations()  # The other account may be unable to read the sources.
+database.migrations = lambda: scripts
 os.setgroups([0]), os.setgid(int(sys.argv[2])), os.setuid(int(sys.argv[2]))
 for _ in sys.stdin:
     with reading.ReadOnlyStore(pathlib.Path(sys.argv[1])) as store:
@@ -155,7 +155,7 @@ def test_a_daemon_that_is_behind_is_said_to_be(own_site, state):
         messages.add(store, cluster.in_order())
         store.db.execute("UPDATE messages SET stored_at = stored_at - 600")
         beat(state, cluster.now)
-        assert "Publish is behind: the oldest of 1 messages" in own_site.get("/").text
+        assert "Publish is behind: 1 to do, the oldest for 10m" in own_site.get("/").text
         assert own_site.api("/now", "bob")["finishd"]["behind"]
 
 
