@@ -12,6 +12,7 @@ from finishd.checkup.environment import take_service_environment
 from finishd.checkup.job_logs import check_job_logs
 from finishd.checkup.notices import check_notices
 from finishd.checkup.watch import check_watch
+from finishd.checkup.web import check_web
 from finishd.config.load import SYSTEM_CONFIG, find_config, load_config
 from finishd.config.nodes import NodesConfig
 from finishd.config.restart import Mode, RestartConfig
@@ -47,7 +48,7 @@ def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[
     if role == "restarter" or (role == "run" and config.triage.in_daemon):
         checks += [nodes.check_draining, nodes.check_syslog]
     if role == "run":
-        checks.append(check_watch)
+        checks += [check_watch, check_web]
     checks.append(services.check_broker)
     if role != "worker":
         checks.append(check_notices)

@@ -198,6 +198,7 @@ def check_rights(config: Config) -> Iterator[Finding]:
 
 def check_secrets(config: Config, config_path: Path | None) -> Iterator[Finding]:
     files = [config.amqp.url_file, config.amqp.key_file, config.llm.api_key_file]
+    files.append(config.web.proxy_secret_file)
     if config_path and re.search(r"://[^/]*:[^/]+@", config.amqp.url or ""):
         files.append(None if os.environ.get("FINISHD_AMQP_URL") else str(config_path))
     # A webhook's token may stand anywhere in its URL, so only a mail URL can be seen to have none.

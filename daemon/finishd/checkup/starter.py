@@ -25,6 +25,16 @@ _WATCH = """\
 # stall = "auto" here, lets one be stopped.
 enabled = true
 """
+_NODES = """\
+[nodes]
+# dry-run says which nodes it would drain; see `finishd nodes`. enforce drains them, up to a cap.
+drain = "dry-run"
+"""
+_WEB = """\
+[web]
+# `finishd serve` prints a private link. For all users, put it behind your proxy; see docs/web.md.
+# url = "https://hpc.example.org/finishd"
+"""
 _NOTIFY = """\
 [notify]
 # Who is told, at Apprise URLs. Try them with `finishd test-notice`.
@@ -47,8 +57,10 @@ def starter_config(
         *("".join(f"{line}\n" for line in _section(found)) for found in schedulers),
         _BROKER.format(url_file=_string(str(folder / "amqp-url"))),
         _RESTART,
+        _NODES,
         _WATCH,
         _NOTIFY,
+        _WEB,
         f"[monitoring]\n# /metrics and /healthz, on loopback.\n{port}\n",
     ]
     return "\n".join(parts)

@@ -1,12 +1,12 @@
 """`finishd serve`."""
 
-import importlib.util
 from pathlib import Path
 
 import click
 
 from finishd.cli.options import config_option, rules_dir_option, state_dir_option, timezone_option
 from finishd.config.load import load_config
+from finishd.config.web import missing_extra
 from finishd.errors import FinishdError
 from finishd.model.escaping import escape_text
 
@@ -40,10 +40,9 @@ def serve(
     It prints a link with a token, which opens everything. Behind the site's proxy, with
     web.proxy_secret_file, owners see their own jobs and web.admins see all.
     """
-    needed = ("starlette", "uvicorn", "jinja2")
-    if absent := [each for each in needed if importlib.util.find_spec(each) is None]:
+    if missing := missing_extra():
         raise FinishdError(
-            f"the server needs {', '.join(absent)}; install finishd with its web extra, "
+            f"the server needs {missing}; install finishd with its web extra, "
             "in its source folder: pip install '.[web]'"
         )
     flags = {"web.port": port, "web.address": address, "triage.rules_dir": rules_dir}

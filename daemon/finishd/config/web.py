@@ -1,14 +1,18 @@
 """The `[web]` section."""
 
+import importlib.util
 import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
 import msgspec
 
+from finishd.config.secrets import read_secret
 from finishd.config.section import Section
+from finishd.errors import ConfigError
 
 _PLAIN_PATH = re.compile(r"(?:/[\w~-][\w.~-]*)*/?", re.ASCII)
+_SHORTEST_SECRET = 16
 
 
 class WebConfig(Section, frozen=True, kw_only=True):
@@ -36,3 +40,24 @@ class WebConfig(Section, frozen=True, kw_only=True):
     def prefix(self) -> str:
         """The path under which the page lives, without a slash at its end."""
         return urlsplit(self.url or "").path
+
+    @property
+    def on_a_path(self) -> bool:
+        return self.address.startswith("/")
+
+    def proxy_secret(self) -> str | None:
+        if self.proxy_secret_file is None:
+            return None
+        secret = read_secret(self.proxy_secret_file, "web.proxy_secret_file")
+        if len(secret) < _SHORTEST_SECRET or not secret.isascii():
+            raise ConfigError(
+                f"web.proxy_secret_file: the secret must be at least {_SHORTEST_SECRET} ASCII "
+                "characters; make one with `openssl rand -hex 32`"
+            )
+        return secret
+
+
+def missing_extra() -> str:
+    """The server's libraries that are not installed, as a list in words."""
+    needed = ("starlette", "uvicorn", "jinja2")
+    return ", ".join(each for each in needed if importlib.util.find_spec(each) is None)

@@ -9,16 +9,13 @@ from cachetools.func import ttl_cache
 from starlette.requests import Request
 from starlette.responses import Response
 
-from finishd.config.secrets import read_secret
 from finishd.config.web import WebConfig
-from finishd.errors import ConfigError
 from finishd.files.access import known_account
 from finishd.web.refusal import Refusal
 
 USER_HEADER = "X-Remote-User"
 SECRET_HEADER = "X-Finishd-Secret"
 
-_SHORTEST_SECRET = 16
 _GROUP_LIFE_S = 60
 
 
@@ -47,16 +44,9 @@ class Door:
 
     def __init__(self, config: WebConfig) -> None:
         self._config = config
-        self.token: str | None = None
-        if config.proxy_secret_file is None:
-            self.token = self._secret = secrets.token_hex(24)
-            return
-        self._secret = read_secret(config.proxy_secret_file, "web.proxy_secret_file")
-        if len(self._secret) < _SHORTEST_SECRET or not self._secret.isascii():
-            raise ConfigError(
-                f"web.proxy_secret_file: the secret must be at least {_SHORTEST_SECRET} ASCII "
-                "characters; make one with `openssl rand -hex 32`"
-            )
+        of_proxy = config.proxy_secret()
+        self._secret = of_proxy or secrets.token_hex(24)
+        self.token = None if of_proxy else self._secret
 
     def viewer(self, request: Request) -> Viewer:
         """Raises Refusal. It may wait for the site's directory, so call it on a thread."""

@@ -86,17 +86,16 @@ def _check_store(folder: Path) -> None:
 @contextlib.contextmanager
 def _listening(web: WebConfig) -> Iterator[tuple[socket.socket, str]]:
     """The socket, and its address for people."""
-    on_a_path = web.address.startswith("/")
     try:
-        listener = _on_a_path(Path(web.address)) if on_a_path else _on_a_port(web)
+        listener = _on_a_path(Path(web.address)) if web.on_a_path else _on_a_port(web)
     except (OSError, UnicodeError) as error:
-        place = web.address if on_a_path else f"{web.address} port {web.port}"
+        place = web.address if web.on_a_path else f"{web.address} port {web.port}"
         raise FinishdError(
             f"cannot listen on {place}: {getattr(error, 'strerror', None) or error}; "
             "change it with --port or --address"
         ) from None
     with listener:
-        if on_a_path:
+        if web.on_a_path:
             try:
                 yield listener, f"unix:{web.address}"
             finally:

@@ -19,6 +19,7 @@ from finishd.store.database import Queue, Store, Subscription
 from finishd.store.lock import exclusive
 from samples.cluster import Cluster
 from samples.page import beat
+from tests.acceptance.operations.harness import NO_SCHEDULER, doctor, said
 from tests.acceptance.web.routes import addresses
 from tests.support import labs
 from tests.support.commands import finishd, running
@@ -55,7 +56,7 @@ def test_without_the_extra_the_daemon_runs_and_serve_says_what_to_install(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("args", "env", "status", "said"),
+    ("args", "env", "status", "words"),
     [
         (["--state-dir=none"], {}, 1, "no finishd state in none; name its folder"),
         (["--port=70000"], {}, 2, "web.port"),
@@ -65,10 +66,10 @@ def test_without_the_extra_the_daemon_runs_and_serve_says_what_to_install(tmp_pa
         ([], {"FINISHD_WEB_PROXY_SECRET_FILE": "short.txt"}, 2, "at least 16"),
     ],
 )
-def test_what_keeps_it_from_starting_is_named(sample, tmp_path, args, env, status, said):
+def test_what_keeps_it_from_starting_is_named(sample, tmp_path, args, env, status, words):
     (tmp_path / "short.txt").write_text("secret")
     done = finishd("serve", "--state-dir", sample, *args, env=env, cwd=tmp_path, status=status)
-    assert said in done.stderr
+    assert words in done.stderr
 
 
 def test_a_port_that_is_taken_is_named(site, sample):
@@ -185,3 +186,16 @@ def test_the_sample_page_opens_from_the_link_that_it_prints():
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+def test_doctor_checks_the_proxy_the_administrators_and_the_server(sample, tmp_path):
+    (log := tmp_path / "jobcomp").touch()
+    env = NO_SCHEDULER | behind_a_proxy(tmp_path) | {"FINISHD_SLURM": str(log)}
+    env |= {"FINISHD_WEB_ADDRESS": str(tmp_path / "socket"), "FINISHD_STATE_DIR": str(tmp_path)}
+    warned = said(doctor(env=env | {"FINISHD_WEB_ADMINS": "root,@root,@admnis"}), "warning", "web")
+    assert "nothing listens" in warned
+    assert re.findall(r"does not know (\S+)", warned) == ["@admnis"]
+    with serving("--state-dir", sample, env=env):
+        assert "listens on" in said(doctor(env=env), "ok", "web")
+    (tmp_path / "proxy-secret").write_text("short")
+    assert "at least 16" in said(doctor(env=env), "error", "web")
