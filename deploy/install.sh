@@ -5,12 +5,13 @@ umask 022
 
 usage() {
     cat <<'END'
-usage: deploy/install.sh [--python PYTHON] [--wheels DIR] [--reports] [--web] [--no-init]
-                         [--root DIR]
+usage: deploy/install.sh [--python PYTHON] [--wheels DIR] [--reports] [--notify] [--web]
+                         [--no-init] [--root DIR]
 
   --python PYTHON  Python 3.11 or newer, which every user may run. Default: the system's.
   --wheels DIR     Install from the wheels in DIR, without the internet.
   --reports        Also install what `finishd report` needs.
+  --notify         Also install Apprise, which sends mail and chat messages.
   --web            Also install what `finishd serve` needs.
   --no-init        Write no config, as on a host for a worker or the restarter.
   --root DIR       Try it out: put everything under DIR, and leave this system alone.
@@ -27,7 +28,7 @@ while (($#)); do
         --python) python=$2; shift ;;
         --wheels) wheels=$(realpath -e -- "$2") || die "there is no folder $2"; shift ;;
         --root) root=$(realpath -m -- "$2"); root=${root%/}; shift ;;
-        --reports | --web) extras+=${extras:+,}${1#--} ;;
+        --reports | --notify | --web) extras+=${extras:+,}${1#--} ;;
         --no-init) init='' ;;
         -h | --help) usage; exit ;;
         *) misuse "unknown option $1" ;;
