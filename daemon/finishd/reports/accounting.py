@@ -4,12 +4,13 @@ from typing import Any
 
 import polars as pl
 
+from finishd.model.words import counted
 from finishd.reports import memory
 from finishd.reports.attempts import state_in, with_parts
 from finishd.reports.jobs import COMMAND, UNREAD_TIMES
 from finishd.reports.matching import job_usage
 from finishd.reports.nodes import node_batches
-from finishd.reports.remarks import Remarks, counted
+from finishd.reports.remarks import Remarks
 
 VERDICTS = ("EFFICIENT", "MEM_OVERALLOC", "UNDERUTILIZED", "IDLE_WASTE", "UNKNOWN")
 

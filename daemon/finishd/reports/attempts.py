@@ -6,8 +6,9 @@ from datetime import tzinfo
 import polars as pl
 
 from finishd.errors import InputError
+from finishd.model.words import counted
 from finishd.reports.cells import Cells
-from finishd.reports.remarks import Remarks, counted
+from finishd.reports.remarks import Remarks
 from finishd_parsers.slurm import sacct
 
 KEY = ("Cluster", "JobID", "Submit", "Start")

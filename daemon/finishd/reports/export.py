@@ -8,12 +8,13 @@ from pathlib import Path
 import polars as pl
 
 from finishd.errors import InputError
+from finishd.model.words import counted
 from finishd.reports import attempts
 from finishd.reports.blocks import input_name, read_blocks
 from finishd.reports.cells import numbered_lines, split_block
 from finishd.reports.jobs import COMMAND, SCHEMA, job_values
 from finishd.reports.memory import step_sizes, with_peaks
-from finishd.reports.remarks import Progress, Remarks, counted, no_progress
+from finishd.reports.remarks import Progress, Remarks, no_progress
 from finishd_parsers.slurm import sacct
 
 _STAND_INS = {"JobID": "JobIDRaw", "Elapsed": "ElapsedRaw", "AllocCPUS": "NCPUS"}

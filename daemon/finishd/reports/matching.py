@@ -2,9 +2,10 @@
 
 import polars as pl
 
+from finishd.model.words import counted
 from finishd.reports.cells import FIRST_EPOCH_S
 from finishd.reports.nodes import node_batches
-from finishd.reports.remarks import Remarks, counted, percent
+from finishd.reports.remarks import Remarks, percent
 
 # Each node gets its own stretch of one number line, which is longer than any time.
 _STRETCH = 2**36

@@ -4,8 +4,6 @@ from collections.abc import Callable
 
 import msgspec
 
-from finishd.model.words import counted as counted
-
 Progress = Callable[[str, int, int | None], None]
 """Is told the name of a piece of work, how much of it is done, and the total if that is known."""
 

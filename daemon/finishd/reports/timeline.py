@@ -2,10 +2,11 @@
 
 import polars as pl
 
+from finishd.model.words import counted
 from finishd.reports.cells import FIRST_EPOCH_S
 from finishd.reports.jobs import COMMAND
 from finishd.reports.matching import placements
-from finishd.reports.remarks import Remarks, counted
+from finishd.reports.remarks import Remarks
 
 ORDER = ("timestamp_s", "node", "gpu_index")
 

@@ -18,9 +18,9 @@ from finishd.model.ending import State
 from finishd.model.escaping import escape_text
 from finishd.model.masking import mask_secrets
 from finishd.model.verdict import Cause
+from finishd.model.words import counted
 from finishd.reports.failures.period import Origin
 from finishd.reports.failures.wording import amount
-from finishd.reports.remarks import counted
 from finishd.web import assets, drawing, phrases
 from finishd.web.envelope import POLICY
 from finishd.web.identity import Viewer

@@ -12,9 +12,8 @@ from finishd.model.node import NodeStatus
 from finishd.model.stop import StopStep
 from finishd.model.story import Story
 from finishd.model.verdict import Cause, DecidedBy, Verdict
-from finishd.model.words import cause_in_words, gave_up
+from finishd.model.words import cause_in_words, counted, gave_up
 from finishd.reports.failures.period import Origin, origin_of
-from finishd.reports.remarks import counted
 from finishd.web.records import Health, IncidentSeen, Now, Running
 
 ORIGINS = {

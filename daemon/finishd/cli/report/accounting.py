@@ -10,7 +10,8 @@ from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.table import print_heading, print_table
-from finishd.reports.remarks import Remarks, counted
+from finishd.model.words import counted
+from finishd.reports.remarks import Remarks
 
 if TYPE_CHECKING:
     import polars as pl

@@ -8,7 +8,8 @@ import msgspec
 from finishd.cli.options import json_option
 from finishd.cli.show.text import complain, echo_json, printable
 from finishd.model.collectives import ADVICE, Finding
-from finishd.reports.remarks import Remarks, counted
+from finishd.model.words import counted
+from finishd.reports.remarks import Remarks
 
 _MOST_NAMED = 10
 _COLOURS = {Finding.NONE: "green", Finding.UNDECIDED: "yellow"}

@@ -16,10 +16,11 @@ from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.table import print_heading, print_table
 from finishd.cli.show.text import printable
 from finishd.errors import FinishdError, InputError
+from finishd.model.words import counted
 from finishd.reports.megatron import tuning
 from finishd.reports.megatron.log import Run, find_log, read_run
 from finishd.reports.megatron.summary import Summary, WarmUp, summarize, warnings
-from finishd.reports.remarks import Progress, Remarks, counted
+from finishd.reports.remarks import Progress, Remarks
 
 _HEADER = ("metric_type", "avg", "median", "min", "max", "std")
 _TIMER_HEADER = ("checkpoint_type", "min", "max")

@@ -21,7 +21,8 @@ from finishd.config.zone import find_zone
 from finishd.errors import FinishdError
 from finishd.model.escaping import escape_json
 from finishd.model.masking import mask_secrets, masked
-from finishd.reports.remarks import Remarks, counted
+from finishd.model.words import counted
+from finishd.reports.remarks import Remarks
 
 if TYPE_CHECKING:
     import polars as pl

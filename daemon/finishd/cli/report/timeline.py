@@ -13,7 +13,8 @@ from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.table import print_heading, print_table
 from finishd.cli.show.text import printable, terminal_width
 from finishd.errors import InputError
-from finishd.reports.remarks import Remarks, counted
+from finishd.model.words import counted
+from finishd.reports.remarks import Remarks
 
 if TYPE_CHECKING:
     import polars as pl

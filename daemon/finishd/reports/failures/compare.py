@@ -3,9 +3,10 @@
 from datetime import tzinfo
 from typing import NamedTuple
 
+from finishd.model.words import counted
 from finishd.reports.failures import wording
 from finishd.reports.failures.costs import Failures, Hours, Loss, Previous
-from finishd.reports.remarks import counted, percent
+from finishd.reports.remarks import percent
 
 _NOTHING = Hours(attempts=0, cpu_hours=0, gpu_hours=0)
 

@@ -9,10 +9,11 @@ from importlib import resources
 import jinja2
 
 from finishd.model.verdict import Cause
+from finishd.model.words import counted
 from finishd.reports.failures import compare, wording
 from finishd.reports.failures.costs import Failures
 from finishd.reports.failures.period import Case, Origin, origin_of
-from finishd.reports.remarks import Remarks, counted
+from finishd.reports.remarks import Remarks
 
 _ORIGIN_NAMES = {
     Origin.CLUSTER: "Faults of the cluster",

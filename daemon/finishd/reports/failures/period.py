@@ -10,7 +10,8 @@ from finishd.model.decision import Decision, Outcome
 from finishd.model.ending import Ending, State
 from finishd.model.incident import Ended, Incident, IncidentKind
 from finishd.model.verdict import Cause, JobVerdict, revision_of
-from finishd.reports.remarks import Progress, Remarks, counted, no_progress
+from finishd.model.words import counted
+from finishd.reports.remarks import Progress, Remarks, no_progress
 from finishd.store import incidents, messages
 from finishd.store.database import Store
 

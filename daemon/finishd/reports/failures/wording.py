@@ -4,10 +4,11 @@ from datetime import datetime, tzinfo
 
 from finishd.model.decision import DecisionKind, Result
 from finishd.model.incident import IncidentKind
+from finishd.model.words import counted
 from finishd.reports.failures.costs import NEGLIGIBLE_CPU_HOURS, Failures, Hours, IncidentLoss
 from finishd.reports.failures.nodes import SuspectNode
 from finishd.reports.failures.period import total
-from finishd.reports.remarks import counted, percent
+from finishd.reports.remarks import percent
 from finishd_parsers.hostlist import compress_hostlist
 
 

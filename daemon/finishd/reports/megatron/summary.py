@@ -7,8 +7,8 @@ from typing import Literal
 
 import msgspec
 
+from finishd.model.words import counted
 from finishd.reports.megatron.log import Run
-from finishd.reports.remarks import counted
 from finishd_parsers.joblog.iterations import CheckpointTimer, Iteration
 
 
