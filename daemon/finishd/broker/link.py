@@ -84,7 +84,10 @@ class Link(ABC):
                 self._log_failure(error, _BACKOFF.pause_s(failures))
             self.state = LinkState.DOWN
             if not self._closing.wait(_BACKOFF.pause_s(failures) * random.uniform(0.8, 1)):
-                gc.collect()  # pika.Connection leaves its loop's descriptors to the collector.
+                # pika.Connection leaves its loop's descriptors to the collector, and one that was
+                # made at the start has been frozen with all else.
+                gc.unfreeze()
+                gc.collect()
 
 
 def explain(error: BaseException) -> str:
