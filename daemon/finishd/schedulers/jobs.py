@@ -10,7 +10,11 @@ from msgspec.structs import replace
 from finishd.model.ending import Ending, State
 from finishd.model.live import LiveJob, Phase
 
-_CONSENT = re.compile(r"(?<![\w-])finishd:(no-)?restart(?![\w-])", re.IGNORECASE)
+# Other words take a value, so people also write finishd:restart=false.
+_CONSENT = re.compile(
+    r"(?<![\w-])finishd:(no[-_]?)?restart(=(?:false|no|off|never|0))?(?![\w-])",
+    re.IGNORECASE,
+)
 _GLOB = re.compile(r"(?<![\w-])finishd:(log|checkpoint)=([^\s,;]{1,1000})", re.IGNORECASE)
 _MOST_GLOBS = 8
 
@@ -18,7 +22,7 @@ _MOST_GLOBS = 8
 def consent_in(text: str) -> bool | None:
     """What a job's comment or description says about restarts. A no outweighs a yes."""
     refusals = _CONSENT.findall(text)
-    return not any(refusals) if refusals else None
+    return not any(map(any, refusals)) if refusals else None
 
 
 def globs_in(text: str, word: str) -> tuple[str, ...]:

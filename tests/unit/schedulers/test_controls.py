@@ -49,6 +49,10 @@ def test_a_burst_of_commands_is_spread_out():
     [
         ("run 7, finishd:restart", True),
         ("finishd:no-restart finishd:restart", False),
+        ("finishd:restart=true", True),
+        ("finishd:restart=false", False),
+        ("finishd:restart=off finishd:restart", False),
+        ("finishd:norestart", False),
         ("finishd:restarted, not-finishd:restart", None),
     ],
 )
