@@ -1,6 +1,7 @@
 """A target for each parser: a check that raises on a broken promise, and inputs to start from."""
 
 import contextlib
+import math
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -10,8 +11,11 @@ from zoneinfo import ZoneInfo
 
 from finishd.errors import InputError
 from finishd.model import message
+from finishd.model.job_note import is_quiet, note_in, with_note
+from finishd.model.running import Word, stall_in
 from finishd.nvrx import results_of
 from finishd.schedulers import detect_scheduler
+from finishd.schedulers.jobs import absolute_globs, consent_in, globs_in
 from finishd.triage.collectives.analysis import analyze
 from finishd.triage.collectives.trace import trace_of
 from finishd.triage.logs import Limits
@@ -136,12 +140,40 @@ def check_dump(data: bytes) -> None:
             assert len(found.summary) < 5000
 
 
+def check_words(data: bytes) -> None:
+    """Only its own word gives consent, a no always stands, and a note changes no word."""
+
+    def words(comment: str) -> tuple[object, ...]:
+        globs = (globs_in(comment, each) for each in ("log", "checkpoint"))
+        return consent_in(comment), stall_in(comment), is_quiet(comment), *globs
+
+    text = decode(data)
+    assert not consent_in(text) or re.search("(?i)finishd:restart", text)
+    assert consent_in(f"{text} finishd:no-restart") is False
+    assert stall_in(f"{text} finishd:stall=off") is Word.OFF
+    assert not isinstance(limit := stall_in(text), float) or 0 < limit < math.inf
+    for each in absolute_globs(globs_in(text, "log"), "7", "/work"):
+        assert each.startswith("/")
+        assert "\0" not in each
+    noted = with_note(text, "restarted it.")
+    assert note_in(text) or words(noted) == words(text)
+    assert words(with_note(noted, "gave up.")) == words(noted) or note_in(text)
+
+
 _CALLS = [*dumps.steps(2), dumps.transfer("recv 0<-1"), dumps.call(3, state="started")]
 _SOUND = trace_of(parse_dump(dumps.pickled(_CALLS)))
 
 TARGETS = {
     "dump": Target(check_dump, [dumps.pickled(_CALLS), dumps.as_json(_CALLS)]),
     "syslog": Target(check_syslog, [line.encode() + b"\n" for line in LINES]),
+    "words": Target(
+        check_words,
+        [
+            b"finishd:restart,finishd:stall=20m finishd:quiet",
+            b"finishd:log=logs/%j/*.txt;finishd:checkpoint=/ckpt/*.pt finishd:stall=auto",
+            b"finishd:restart=false finishd:stall=1.5h {finishd restarted it.}",
+        ],
+    ),
     "joblog": Target(check_job_log, [joblogs.text(PIECES[n::3]) for n in range(3)]),
     "lsf": reader_target("lsf"),
     "slurm": reader_target("slurm"),
