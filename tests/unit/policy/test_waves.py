@@ -1,5 +1,7 @@
 from datetime import UTC, datetime
 
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from finishd.model.ending import State, attempt_fields
@@ -84,3 +86,38 @@ def test_a_wave_stops_when_the_fault_returns():
     move = waves.judge_wave(trial, back, WAITING, reruns, T + 131)
     assert (move.release, move.trial.wave, move.trial.setbacks) == ((), 0, 1)
     assert [each.job_id for each in move.take_back] == ["2"]
+
+
+FATES = {
+    "fails alike": {"failed_alike": True, "state": State.FAILED},
+    "fails otherwise": {"state": State.FAILED},
+    "runs": {"phase": Phase.RUNNING},
+    "queues": {"phase": Phase.PENDING},
+    "completes": {"state": State.COMPLETED},
+}
+
+
+@given(st.integers(1, 400), st.lists(st.sampled_from(list(FATES)), max_size=40))
+def test_whatever_the_first_reruns_do_all_jobs_go_once_the_fault_is_over(jobs, fates):
+    waiting, out, trial = {str(n): wait(n) for n in range(jobs)}, {}, Trial()
+    for after_s in range(0, 2000 * (len(fates) + 6), 20):
+        now, left, move = T + after_s, list(waiting.values()), None
+        if trial.wave or not left:
+            move = waves.judge_wave(trial, OUTAGE, left, list(out.values()), now)
+        elif waves.is_due(trial, OUTAGE, now):
+            move = waves.send_canary(trial, left, now)
+        if move is None:
+            continue
+        # Until something has got through, only one job at a time is put at risk.
+        assert len(move.release) <= 1 or move.trial.passed_at
+        for each in (*move.forget, *move.take_back):
+            if out.pop(each.job_id).failed_alike or each in move.take_back:
+                waiting[each.job_id] = each
+        for each in move.release:
+            del waiting[each.job_id]
+            fate = FATES[fates.pop() if fates else "completes"]
+            out[each.job_id] = rerun(each.job_id, started_at=at(after_s), **fate)
+        trial = move.trial
+        if not waiting and not out:
+            return
+    raise AssertionError(f"{len(waiting)} jobs still wait, and {len(out)} keep the outage open")

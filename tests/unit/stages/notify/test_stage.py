@@ -4,6 +4,8 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from finishd.config.load import load_config
@@ -166,3 +168,33 @@ def test_one_bad_address_holds_up_nobody_and_is_given_up_in_the_end(site, monkey
     monkeypatch.setattr(courier, "_BOUNCES_AFTER_S", 0)
     labs.wait_until(lambda: site.stage.step() is None or not outbox.piles(site.store))
     assert len(site.notices()) == 1
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(
+        st.one_of(
+            st.tuples(st.sampled_from(["alice", "bob", "carol"]), st.integers(1, 3)),
+            st.sampled_from(["step", "crash"]),
+        ),
+        max_size=20,
+    )
+)
+def test_users_who_share_job_ids_each_hear_of_their_own_jobs_alone(tmp_path_factory, events):
+    site, owners = Site(tmp_path_factory.mktemp("site")), set()
+    with site.store:
+        for number, event in enumerate(events):
+            if event == "crash":
+                site.stage.close()
+                site.stage = NotifyStage(site.store, site.config)
+            elif event == "step":
+                site.stage.step()
+            else:
+                user, job_id = event
+                owners.add(user)
+                site.fail(job_id, user=user, name=f"of {user}", attempt_id=f"a{number}")
+        labs.wait_until(lambda: site.stage.step() is None or site.stage.idle())
+        site.stage.close()
+    assert {each["user"] for each in site.notices()} == owners
+    for notice in site.notices():
+        assert {part["name"] for part in notice["parts"]} == {f"of {notice['user']}"}
