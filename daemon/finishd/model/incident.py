@@ -85,6 +85,7 @@ class Ended(msgspec.Struct, kw_only=True, gc=False):
     """As first judged, whatever an incident has made of it. None if the attempt completed."""
     sign: str | None = None
     """The rule that named the cause, or the fingerprint of the scheduler's word on it."""
+    fingerprint: str | None = None
     wordless: bool = False
     """Whether no line of its log tells of the failure."""
     suspect_nodes: tuple[str, ...] = ()
@@ -104,6 +105,7 @@ class Ended(msgspec.Struct, kw_only=True, gc=False):
             ended_at=ending.ended_at.timestamp(),
             cause=failed.cause if failed else None,
             sign=_sign(failed) if failed else None,
+            fingerprint=failed.fingerprint if failed else None,
             wordless=failed is not None and not failed.evidence,
             suspect_nodes=failed.suspect_nodes if failed else (),
         )

@@ -78,10 +78,11 @@ def find_outage(recent: Recent, latest: Ended) -> Outage | None:
     summary = (
         f"{len(failed)} jobs of {len(users)} users failed alike ({alike}) on {len(nodes)} "
         f"{'node' if len(nodes) == 1 else 'nodes'} "
-        f"within {max(each.ended_at for each in failed) - failed[0].ended_at:.0f} s."
+        f"within {max(failed[-1].ended_at - failed[0].ended_at, 1):.0f} s."
     )
     first = failed[0].ended_at
-    return Outage(alike, cause, summary, [each for each in victims if each.ended_at >= first])
+    victims = [each for each in victims if each.ended_at >= first]
+    return Outage(alike, cause, summary, _but_old_faults(victims, alike, recent, first))
 
 
 def further_victims(
@@ -96,6 +97,7 @@ def further_victims(
     `hits` says how often it has ended a job, and `passed_at` when a wave last got through.
     """
     fitting = [each for each in failures if _is_within(each, outage)]
+    fitting = _but_old_faults(fitting, outage.likeness, recent, outage.began_at.timestamp())
     before = [each for each in fitting if passed_at is None or each.ended_at <= passed_at]
     late = outage.last_failure_at.timestamp() + _LATE_S
     victims = [
@@ -116,6 +118,20 @@ def further_victims(
         and own.isdisjoint(each.nodes)
         and (hits(each.job_id) == 1 or (len(users) > 1 and likeness(each) == outage.likeness))
     ]
+
+
+def _but_old_faults(
+    failures: list[Ended], alike: str | None, recent: Recent, began_at: float
+) -> list[Ended]:
+    """What only might be the outage's is not, if its user's jobs failed just so before it."""
+    if all(likeness(each) == alike for each in failures):
+        return failures
+    old = {
+        (each.user, each.fingerprint)
+        for each in recent
+        if each.fingerprint and not each.victim_of and each.ended_at < began_at - _LATE_S
+    }
+    return [it for it in failures if likeness(it) == alike or (it.user, it.fingerprint) not in old]
 
 
 def _is_within(attempt: Ended, outage: Incident) -> bool:

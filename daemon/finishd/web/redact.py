@@ -16,11 +16,10 @@ _SOMEONE = "an administrator"
 
 def story(told: Story) -> Story:
     verdict = told.verdict
-    if verdict and verdict.decided_by is DecidedBy.INCIDENT:
-        # Its summary has the incident's counts, or the words with which somebody drained the node.
+    if verdict and verdict.decided_by is DecidedBy.INCIDENT and verdict.suspect_nodes:
+        # Its summary may have the words with which somebody drained the node.
         nodes = compress_hostlist(verdict.suspect_nodes)
-        what = f"a fault of the node {nodes}" if nodes else "an outage"
-        verdict = replace(verdict, summary=f"The job failed in {what}.")
+        verdict = replace(verdict, summary=f"The job failed in a fault of the node {nodes}.")
     return replace(
         told,
         verdict=verdict,

@@ -114,3 +114,12 @@ def test_what_is_remembered_is_bounded():
     assert len(recent) == recent.size == MOST_ATTEMPTS
     recent.add(ended(1, 7, at=NOW + 2 * 86400))
     assert (len(recent), recent.size, recent.on("n99")) == (1, 1, ())
+
+
+def test_an_error_that_a_user_had_before_the_outage_stays_that_users():
+    typo = {"cause": Cause.ENVIRONMENT, "sign": "no_module", "fingerprint": "torchh"}
+    stale = [ended(n % 5, n) for n in range(10)]
+    again, of_another = ended(1, 20, **typo), ended(2, 21, **typo)
+    recent = cluster(40, ended(1, 20, at=NOW - 600, **typo), *stale, again, of_another)
+    victims = find_outage(recent, stale[-1]).victims
+    assert (again in victims, of_another in victims) == (False, True)

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from finishd.model.incident import Ended, Example, Incident
 from finishd.model.message import VerdictMessage, message_id, revised_message
-from finishd.model.verdict import DecidedBy, JobVerdict
+from finishd.model.story import bare_verdict
+from finishd.model.verdict import JobVerdict, Verdict
 from finishd.policy.outage import likeness
 from finishd.policy.overturn import overturn
 from finishd.store import incidents, messages, stories
@@ -22,7 +23,7 @@ def blame(store: Store, incident: Incident, victims: Sequence[Ended], now: datet
 
     A node's incident keeps its `nodes`. An outage gains those of its victims.
     """
-    verdicts = list(filter(None, (_verdict(store, each) for each in victims)))
+    verdicts = list(filter(None, (first_verdict(store, each) for each in victims)))
     examples = {each.user: each for each in incident.examples}
     for verdict in verdicts:
         if len(examples) < _EXAMPLES and verdict.user not in examples:
@@ -46,8 +47,7 @@ def blame(store: Store, incident: Incident, victims: Sequence[Ended], now: datet
         ),
         examples=tuple(examples.values()),
     )
-    overturned = filter(None, (overturn(verdict, incident) for verdict in verdicts))
-    revised = [each for each in overturned if not _was_corrected(store, each)]
+    revised = list(filter(None, (overturn(it, _newest(store, it), incident) for it in verdicts)))
     with store.transaction():
         incidents.save(store, incident)
         incidents.add_victims(store, incident, victims)
@@ -57,13 +57,12 @@ def blame(store: Store, incident: Incident, victims: Sequence[Ended], now: datet
     return incident
 
 
-def _was_corrected(store: Store, verdict: JobVerdict) -> bool:
-    """A person's word stands."""
+def _newest(store: Store, verdict: JobVerdict) -> Verdict:
     told = stories.of_job(store, verdict.job_id)
     own = (each.verdict for each in told if each.ending.attempt_id == verdict.attempt_id)
-    return any(each and each.decided_by is DecidedBy.PERSON for each in own)
+    return next(own, None) or bare_verdict(verdict)
 
 
-def _verdict(store: Store, victim: Ended) -> JobVerdict | None:
+def first_verdict(store: Store, victim: Ended) -> JobVerdict | None:
     found = messages.find(store, victim.job_id, message_id(victim.attempt_id, "verdict"))
     return found.data if isinstance(found, VerdictMessage) else None

@@ -11,6 +11,7 @@ from finishd.model.node import Grounds, KernelFault, short_name
 from finishd.policy import kernel
 from finishd.policy.baseline import blamed
 from finishd.policy.recent import Recent
+from finishd.stages.incidents.blame import first_verdict
 from finishd.stages.incidents.node_book import NodeBook, Where, id_of
 from finishd.store import incidents, kernel_faults, messages
 from finishd.store.database import Store
@@ -86,7 +87,7 @@ class KernelWitness:
             if not incidents.find(self._store, id_of(charge)):
                 self._book.open(where, charge, recent.size, now)
         left = (each for each in explained if not each.victim_of)
-        verdicts = filter(None, map(self._book.first_verdict, left))
+        verdicts = filter(None, (first_verdict(self._store, each) for each in left))
         revised = filter(None, (kernel.revise(each, fault, node) for each in verdicts))
         messages.add(self._store, [revised_message(each, now) for each in revised])
 

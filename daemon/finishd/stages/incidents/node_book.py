@@ -7,9 +7,8 @@ import structlog
 
 from finishd.model.ending import Scheduler
 from finishd.model.incident import Ended, Incident, IncidentKind, make_incident_id
-from finishd.model.message import NodeSuspected, VerdictMessage, message_id, node_message
+from finishd.model.message import NodeSuspected, node_message
 from finishd.model.node import Grounds, NodeReport, Suspicion
-from finishd.model.verdict import JobVerdict
 from finishd.policy.node_faults import Charge, is_victim
 from finishd.stages.incidents.blame import blame
 from finishd.store import incidents, messages, nodes
@@ -45,11 +44,6 @@ class NodeBook:
             if end and (suspicion.returned_at or suspicion.grounds is not Grounds.SCHEDULER)
         ]
         return max(ends, default=0), any(entry.suspicion.on_probation(now) for entry in past)
-
-    def first_verdict(self, failure: Ended) -> JobVerdict | None:
-        wanted = message_id(failure.attempt_id, "verdict")
-        found = messages.find(self._store, failure.job_id, wanted)
-        return found.data if isinstance(found, VerdictMessage) else None
 
     def add(self, entry: nodes.Entry, failures: Sequence[Ended], now: datetime) -> None:
         grounds, incident = entry.suspicion.grounds, entry.incident

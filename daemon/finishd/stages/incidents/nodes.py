@@ -15,6 +15,7 @@ from finishd.policy import node_faults
 from finishd.policy.baseline import Baseline, blamed
 from finishd.policy.recent import Recent
 from finishd.policy.suspects import Finding, Record, bad_now
+from finishd.stages.incidents.blame import first_verdict
 from finishd.stages.incidents.kernel import KernelWitness
 from finishd.stages.incidents.node_book import NodeBook, Where
 from finishd.store import incidents, nodes
@@ -137,7 +138,7 @@ class BadNodes:
         """The node that the scheduler gave up. A job's own output can say the same words."""
         if failure.cause is not Cause.NODE_FAILURE or len(named := blamed(failure)) != 1:
             return None
-        if (verdict := self._book.first_verdict(failure)) is None:
+        if (verdict := first_verdict(self._store, failure)) is None:
             return None
         ending = verdict.ending
         return named[0] if ending.state is State.NODE_FAIL and not ending.from_output else None

@@ -5,16 +5,15 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from finishd.config.settings import Config
-from finishd.model.ending import Ending, Scheduler
+from finishd.model.ending import Ending
 from finishd.model.incident import Ended
 from finishd.model.verdict import JobVerdict
 from finishd.policy.recent import Recent
+from finishd.stages.incidents.node_book import Where
 from finishd.stages.incidents.nodes import BadNodes
 from finishd.stages.incidents.outages import Outages
 from finishd.store import incidents
 from finishd.store.database import Store
-
-Where = tuple[Scheduler, str]
 
 
 class Tracker:
