@@ -9,6 +9,7 @@ import pytest
 from tests.support import labs
 from tests.support.commands import finishd, json_lines
 from tests.support.endings import BUG, ECC
+from tests.support.incidents import outage_records
 from tests.support.records import slurm_record
 
 SRUN = "srun: error: gpu01: task 0: Exited with exit code 1"
@@ -70,7 +71,7 @@ def test_a_correction_and_its_drafted_rule_mend_the_next_such_job(site):
     done = site.command("correct", 1, "--cause", "service", "--summary", "No licence was free.")
     assert "Job 1: unknown is now service" in done.stderr
     assert "Tried on the job's log, it gives service" in done.stdout
-    assert "It matches 2 other stored attempts: 2 unknown" in done.stdout
+    assert "It matches the evidence of 2 other attempts: 2 unknown" in done.stdout
     assert not list(site.rules.iterdir())
     (published,) = site.run()
     assert published["type"] == "finishd.job.revised"
@@ -183,3 +184,45 @@ def test_the_report_groups_by_account_and_compares_with_the_period_before(site):
         assert "Against the period before" in text
         assert "y account" in text
     assert "--since" in site.command("report", "failures", "--compare", status=2).stderr
+
+
+def test_a_log_that_a_rerun_overwrote_changes_no_verdict(site):
+    site.fail(1, ECC)
+    site.run()
+    time.sleep(1)
+    now = int(time.time())
+    site.fail(1, "all is well", exit_code=0, submit=now, start=now, end=now)
+    site.run()
+    assert site.json("rejudge") == []
+
+
+def test_a_draft_from_a_log_without_a_complaint_says_that_it_guesses(site):
+    site.fail(1, "loading inputs", "scratchd[22927]: volume vol2 is offline", "cleaning up")
+    (verdict,) = [each["data"] for each in site.run() if each["type"] == "finishd.job.verdict"]
+    assert f"{site.folder}/slurm-1.out" in verdict["advice"]
+    draft = site.command("correct", 1, "--cause", "filesystem").stdout
+    assert "is offline" in tomllib.loads(draft)["rule"][0]["pattern"]
+    assert "GUESS" in draft
+    again = site.command("correct", 1, "--cause", "filesystem", "--line", 3)
+    assert ("GUESS" in again.stdout, "stays filesystem" in again.stderr) == (False, True)
+    told = site.command("explain", 1).stdout
+    assert "from unknown" in told
+    assert "That was before its cause was revised." in told
+
+
+def test_an_outage_builds_on_a_rejudged_verdict(site):
+    now = int(time.time())
+    with (site.folder / "jobcomp.log").open("ab") as log:
+        log.write(outage_records(site.folder, count=1, first_job=50, at=now - 20))
+    site.fail(1, "volume vol2 is offline", end=now - 15)
+    site.run()
+    (site.rules / "a.toml").write_text(
+        '[[rule]]\nid = "a.b"\npattern = "is offline"\ncause = "data"\nsummary = "No volume."\n'
+    )
+    site.command("rejudge")
+    with (site.folder / "jobcomp.log").open("ab") as log:
+        log.write(outage_records(site.folder))
+    site.run()
+    (story,) = site.json("explain", 1)[0]["attempts"]
+    assert story["verdict"]["summary"] == "No volume. An outage is the likely cause."
+    assert story["verdict"]["evidence"][0]["text"] == "volume vol2 is offline"

@@ -79,9 +79,16 @@ class Judge:
         return combine(ending, fact_of(ending, live), Reading())
 
     def ended(
-        self, ending: Ending, live: LiveJob | None, known_logs: Sequence[str] = ()
+        self,
+        ending: Ending,
+        live: LiveJob | None,
+        known_logs: Sequence[str] = (),
+        attempts: Iterable[Ending] = (),
     ) -> Judgement:
-        """`known_logs` are read too if the scheduler no longer says where the job's files are."""
+        """`known_logs` are read too if the scheduler no longer says where the job's files are.
+
+        `attempts` are the job's. A log that has changed since a later one began is not this one's.
+        """
         fact = fact_of(ending, live)
         found = self._locate(ending, live) if fact.reads_log else Reading()
         if known_logs and live is None and fact.reads_log and not ending.from_output:
@@ -89,6 +96,8 @@ class Judge:
             pinned = replace(ending, details=ending.details | {"output_file": known_logs[0]})
             found = self._locate(pinned, None)
             found = replace(found, files=tuple(dict.fromkeys((*guessed, *known_logs))))
+        if isinstance(found, Request) and (rerun_at := _rerun_at(ending, attempts)):
+            found = replace(found, written_by=min(found.written_by or rerun_at, rerun_at))
         reading = found if isinstance(found, Reading) else None
         if reading is None or fact.reason:
             request = found if isinstance(found, Request) else Request(files=())
@@ -116,6 +125,18 @@ class Judge:
         if ending.from_output:
             return request_for_output(ending)
         return request_for(self._control, ending, live)
+
+
+def _rerun_at(ending: Ending, attempts: Iterable[Ending]) -> float | None:
+    starts = (
+        each.started_at.timestamp()
+        for each in attempts
+        if each.started_at
+        and each.started_at >= ending.ended_at
+        and each.scheduler is ending.scheduler
+        and each.attempt_id != ending.attempt_id
+    )
+    return min(starts, default=None)
 
 
 def _in_the_askers_terms(reading: Reading, ending: Ending) -> Reading:

@@ -147,7 +147,7 @@ def _answer(
         user=known.user or None,
         name=known.name or None,
         status="ended" if known.over else str(live.phase if live else Phase.PENDING),
-        done=(last and what_was_done(last)) or (known.note and f"finishd {known.note}"),
+        done=(last and what_was_done(last)) or _noted(known),
         waits_for=known.waits_for,
         restarts=max(len(earlier), (live and live.restarts) or 0),
         earlier=tuple(_with_verdict(each, judge, known) for each in earlier) if alone else (),
@@ -170,6 +170,14 @@ def _answer(
         return replace(answer, ending=ending, verdict=last.verdict, logs=logs)
     judged = judge.ended(ending, live)
     return replace(answer, ending=ending, verdict=_with_last_words(judged), logs=judged.logs)
+
+
+def _noted(known: Known) -> str | None:
+    """Slurm takes no note on a job that has ended, so there the last is of an earlier attempt."""
+    if not known.note:
+        return None
+    earlier = known.over and not (known.live and known.live.phase is Phase.HELD)
+    return f"{'After an earlier attempt, ' * earlier}finishd {known.note}"
 
 
 def _with_last_words(judged: Judgement) -> Verdict:
@@ -198,4 +206,5 @@ def _with_verdict(story: Story, judge: Judge, known: Known) -> Story:
     """The log of an earlier attempt is there until the next one starts, or has its own name."""
     if story.verdict:
         return story
-    return replace(story, verdict=judge.ended(story.ending, known.live).verdict)
+    judged = judge.ended(story.ending, known.live, attempts=known.endings)
+    return replace(story, verdict=judged.verdict)

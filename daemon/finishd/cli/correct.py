@@ -86,7 +86,7 @@ def correct(
     config = load_config(config_path, {"state_dir": state_dir, "triage.rules_dir": rules_dir})
     with Store(config.state_path, [subscriptions.ALERTS], create=False) as store:
         chosen = _chosen(store, printable(job.strip()), attempt, schedulers)
-        drafter = Drafter(config, chosen[0])
+        drafter = Drafter(config, store, chosen[0])
         telling = drafter.line_named(line) if line else None
         revised = []
         for story in chosen:
@@ -101,7 +101,7 @@ def correct(
         draft = no_draft = None
         try:
             wanted = corrected(verdict, Cause(cause), summary, advice)
-            draft = drafter.draft(store, wanted, telling).toml()
+            draft = drafter.draft(wanted, telling).toml()
         except NoDraftError as error:
             no_draft = str(error).rstrip(".")
         granted = any(plans.find(store, each.ending.attempt_id) for each in chosen)
@@ -129,6 +129,8 @@ def _what_changed(job: str, chosen: list[Story], count: int, cause: Cause, *, dr
         return f"Job {job} has that verdict already."
     what = f"Job {job}" if len(chosen) == 1 else f"{counted(count, 'task')} of {job}"
     was = chosen[0].verdict.cause if chosen[0].verdict else None
+    if was is cause:
+        return f"{what} stays {cause}, with other words or evidence."
     return f"{what}: {was} {'would become' if dry_run else 'is now'} {cause}."
 
 

@@ -62,7 +62,7 @@ def rejudge(
         showing_progress() as progress,
     ):
         chosen = _chosen(store, job_ids, query)
-        again = Again(config, rules, chosen)
+        again = Again(config, rules, store, chosen)
         for count, story in enumerate(chosen):
             progress("Reading logs", count, len(chosen))
             if verdict := again.changed(story):

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -16,6 +16,8 @@ from finishd.model.story import Story
 from finishd.model.verdict import Cause, DecidedBy, Evidence, Verdict
 from finishd.schedulers import fact_of, make_control
 from finishd.stages.triage.requests import is_same_job
+from finishd.store import stories
+from finishd.store.database import Store
 from finishd.triage.combine import Reading, combine
 from finishd.triage.logs import Log, Scanner, SchedulerView, analyze
 from finishd.triage.rules.rule import Role, Rule, Trait
@@ -25,14 +27,16 @@ _PUT_BACK = (State.REQUEUED, State.EVICTED)
 
 
 class Again:
-    def __init__(self, config: Config, rules: Sequence[Rule], stories: Iterable[Story]) -> None:
-        """Asks the schedulers about `stories`, since they know where a recent job's files are."""
+    def __init__(
+        self, config: Config, rules: Sequence[Rule], store: Store, chosen: Sequence[Story]
+    ) -> None:
+        """Asks the schedulers about `chosen`, since they know where a recent job's files are."""
+        self._store = store
         self._rules = {rule.id: rule for rule in rules}
         self._judges = {name: Judge(config, name, rules) for name in Scheduler}
         self._lives: dict[str, LiveJob] = {}
-        stories = list(stories)
         for name, judge in self._judges.items():
-            endings = [each.ending for each in stories if each.ending.scheduler is name]
+            endings = [each.ending for each in chosen if each.ending.scheduler is name]
             control = make_control(name, config)
             with contextlib.suppress(SchedulerUnavailableError):
                 ours = [it for it in endings if control.available() and control.reaches(it.cluster)]
@@ -46,7 +50,8 @@ class Again:
         ending, evidence = story.ending, story.verdict.evidence if story.verdict else ()
         quoted = [each.file for each in evidence if each.file and each.file.startswith("/")]
         live = self._lives.get(ending.attempt_id)
-        return self._judges[ending.scheduler].ended(ending, live, quoted)
+        attempts = (each.ending for each in stories.of_job(self._store, ending.job_id))
+        return self._judges[ending.scheduler].ended(ending, live, quoted, attempts)
 
     def verdict(self, story: Story) -> Verdict | None:
         """None if there is nothing left to go by."""

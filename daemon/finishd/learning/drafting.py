@@ -25,6 +25,11 @@ from finishd.triage.scan.scanner import Scanner
 
 _MOST_SAMPLES = 3
 _MOST_COMPARED = 5000
+_MOST_GUESSES = 3
+_GUESSED = (
+    "No line of the log complains, so the first of these is a GUESS. If healthy jobs print it too, "
+    "choose another with --line."
+)
 _NO_FAULT = (Cause.UNKNOWN, Cause.COMPLETED)
 _OF_ANY_FAILURE = (Role.SYMPTOM, Role.ENDING, Role.REPORT, Role.HARMLESS)
 
@@ -34,11 +39,11 @@ class NoDraftError(InputError):
 
 
 class Drafter:
-    def __init__(self, config: Config, story: Story) -> None:
-        self._config, self._story = config, story
+    def __init__(self, config: Config, store: Store, story: Story) -> None:
+        self._config, self._store, self._story = config, store, story
         self._rules = load_rules(config.triage.rules_path)
         self._scanner = Scanner(self._rules)
-        self._now = Again(config, self._rules, [story]).from_logs(story)
+        self._now = Again(config, self._rules, store, [story]).from_logs(story)
         assert story.verdict
         self._evidence = story.verdict.evidence
 
@@ -53,17 +58,22 @@ class Drafter:
             raise InputError(f"line {wanted} is not among those that finishd has; give its text")
         return Evidence(line=1, text=wanted)
 
-    def draft(self, store: Store, wanted: Verdict, line: Evidence | None) -> Draft:
+    def draft(self, wanted: Verdict, line: Evidence | None) -> Draft:
         """Raises NoDraftError."""
         fact = fact_of(self._story.ending)
         if fact.firm:
             raise NoDraftError(f"no rule can outweigh what the scheduler says: {fact.summary}")
-        line = line or self._telling_line(wanted.cause)
+        guesses = []
+        if line is None and (line := self._telling_line(wanted.cause)) is None:
+            guesses = self._last_words()
+            line = guesses[0]
         if (made := pattern_for(line.text)) is None:
             raise NoDraftError("the line has too few words that another job would print too")
         pattern, words = made
         others = [
-            it for it in _recent(store) if it.ending.attempt_id != self._story.ending.attempt_id
+            it
+            for it in _recent(self._store)
+            if it.ending.attempt_id != self._story.ending.attempt_id
         ]
         causes, samples = _reach(pattern, others)
         rival = winning_rule(line.text, self._scanner)
@@ -80,10 +90,12 @@ class Drafter:
             f"Drafted from job {self._story.ending.job_id}.",
             self._tried(draft, wanted, line),
         ]
+        if guesses:
+            remarks += [_GUESSED, *(f"  {it.line}: {it.text[:100]}" for it in guesses)]
         if causes:
             tally = ", ".join(f"{count:,} {cause}" for cause, count in causes.most_common())
             remarks.append(
-                f"It matches {counted(causes.total(), 'other stored attempt')}: {tally}."
+                f"It matches the evidence of {counted(causes.total(), 'other attempt')}: {tally}."
             )
         if wanted.action is Action.RESTART:
             remarks.append(
@@ -91,7 +103,7 @@ class Drafter:
             )
         return draft._replace(remarks=remarks)
 
-    def _telling_line(self, cause: Cause) -> Evidence:
+    def _telling_line(self, cause: Cause) -> Evidence | None:
         """Never one that launchers print after any failure."""
         first = self._now.verdict if self._now.logs else self._story.verdict
         assert first
@@ -105,11 +117,15 @@ class Drafter:
         has_root = by_model or first.decided_by is DecidedBy.RULE
         if lines and not has_root:
             # Of two complaints, the one that says more.
-            lines.sort(key=lambda it: len((pattern_for(it.text) or ("", []))[1]), reverse=True)
-        lines = lines or [it for it in reversed(self._now.last_lines) if self._is_own(it)]
+            lines.sort(key=_fixed_words, reverse=True)
+        return lines[0] if lines else None
+
+    def _last_words(self) -> list[Evidence]:
+        """The one that says most comes first, since a script often ends with a bare farewell."""
+        lines = [it for it in reversed(self._now.last_lines) if self._is_own(it)][:_MOST_GUESSES]
         if not lines:
             raise NoDraftError("finishd has no line of its log that tells; give one with --line")
-        return lines[0]
+        return sorted(lines, key=_fixed_words, reverse=True)
 
     def _is_own(self, line: Evidence) -> bool:
         rule = winning_rule(line.text, self._scanner)
@@ -117,7 +133,7 @@ class Drafter:
         return not general and pattern_for(line.text) is not None
 
     def _tried(self, draft: Draft, wanted: Verdict, line: Evidence) -> str:
-        again = Again(self._config, self._with(draft), [self._story])
+        again = Again(self._config, self._with(draft), self._store, [self._story])
         judged = again.from_logs(self._story)
         if not judged.logs:
             return "It could not be tried on the job's log, which is gone or closed to you."
@@ -137,6 +153,10 @@ class Drafter:
                     shutil.copyfile(file, Path(folder, file.name))
             Path(folder, "~draft.toml").write_text(draft.toml(), encoding="utf-8")
             return load_rules(Path(folder))
+
+
+def _fixed_words(line: Evidence) -> int:
+    return len((pattern_for(line.text) or ("", []))[1])
 
 
 def _recent(store: Store) -> list[Story]:

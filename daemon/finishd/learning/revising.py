@@ -56,6 +56,10 @@ def revision(story: Story, verdict: Verdict, *, by: str | None) -> RevisedVerdic
         previous_cause=story.verdict.cause,
         previous_summary=story.verdict.summary,
     )
+    if (last := story.revision) and last.corrected_by and story.verdict.cause is verdict.cause:
+        why = replace(
+            why, previous_cause=last.previous_cause, previous_summary=last.previous_summary
+        )
     return RevisedVerdict(**asdict(JobVerdict.of(story.ending, verdict)), revision=why)
 
 
