@@ -83,14 +83,15 @@ def own_slurm():
 def test_an_array_of_1000_failures_is_two_mails_whatever_is_killed(own_slurm, site):
     site.set(own_slurm, delay_s=1)
     with site.daemon() as daemon:
-        job = submit(
-            own_slurm, "echo 'KeyError: 1'; exit 1", "--array=1-1000", "--mem=10", "-J", "sweep"
-        )
-        (first,) = site.mail.wait_for(1)
+        # On a busy machine the first notice waits for the whole burst, so one task is kept back.
+        script = f"[ $SLURM_ARRAY_TASK_ID = 1000 ] && {GATE}; echo 'KeyError: 1'; exit 1"
+        job = submit(own_slurm, script, "--array=1-1000", "--mem=10", "-J", "sweep")
+        (first,) = site.mail.wait_for(1, timeout_s=300)
         labs.wait_until(lambda: "notice_sent" in daemon.log())
         site.mail.kill()
     with site.daemon() as daemon:
-        labs.wait_until(lambda: "notice_failed" in daemon.log(), 500, "the closing notice")
+        job.let_go()
+        labs.wait_until(lambda: "notice_failed" in daemon.log(), 250, "the closing notice")
     site.mail.start()
     with site.daemon() as daemon:
         _, last = site.mail.wait_for(2)

@@ -1,5 +1,7 @@
 """`finishd run --mine`, as an ordinary user with no config, on the real schedulers."""
 
+import time
+
 import pytest
 
 from tests.acceptance.restart import test_condor as on_condor
@@ -39,6 +41,7 @@ def test_a_researcher_gets_verdicts_and_restarts_for_their_own_slurm_jobs(own_sl
             assert wait_for(daemon, "decision", passing.id)[0]["decision"] == "restarted"
             assert wait_for(daemon, "decision", unasked.id)[0]["code"] == "no_consent"
             assert wait_for(daemon, "verdict", f"{bug.id}_3")[0]["cause"] == "user_code"
+            time.sleep(2)  # Without slurmdbd, a poll must have seen the attempt running.
             slurm.run("scontrol", "requeue", requeued.id)
             assert wait_for(daemon, "verdict", requeued.id)[0]["cause"] == "requeued"
             # Slurm may take half a minute to notice that a rerun is due.

@@ -38,7 +38,7 @@ def admins_notice(
             parts.append(_of_outage(store, incident, config))
     if not parts:
         return None
-    more = f", and {len(parts) - 1:,} more" if len(parts) > 1 else ""
+    more = f"; also {counted(len(parts) - 1, 'other matter')}" if len(parts) > 1 else ""
     return make_notice(
         None,
         parts[0].heading + more,

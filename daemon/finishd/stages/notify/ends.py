@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from finishd.config.settings import Config
 from finishd.model.ending import Scheduler
+from finishd.model.incident import IncidentKind
 from finishd.schedulers import SCHEDULERS, make_control
 from finishd.schedulers.finder import Known
 from finishd.schedulers.gateway import Gateway
@@ -50,6 +51,10 @@ class Ends:
         outage = incidents.find(self._store, incident_id)
         if outage is None:
             return True
+        # If the fault is back under another id, it is too soon to call it over.
+        others = incidents.still_open(self._store, IncidentKind.OUTAGE)
+        if any((it.scheduler, it.cluster) == (outage.scheduler, outage.cluster) for it in others):
+            return False
         waited = any(of == incident_id for _, of in waits.counts(self._store))
         over_at = outage.closed_at and outage.closed_at + timedelta(seconds=self._delay_s)
         return bool(over_at and over_at <= datetime.now(UTC) and not waited)

@@ -28,13 +28,16 @@ class Failure(NamedTuple):
         return self.planned or bool(decision and decision.decision is DecisionKind.RESTARTED)
 
     @property
+    def given_up(self) -> bool:
+        decision = self.story.standing_decision
+        return bool(decision and gave_up(decision)) and not self.runs_again
+
+    @property
     def gist(self) -> str:
         """What changes when there is something new to say."""
-        story, decision = self.story, self.story.standing_decision
+        story = self.story
         fate = "waits" if story.waiting else "again" if self.runs_again else "ended"
-        if decision and gave_up(decision):
-            fate = "given up"
-        return f"{story.verdict and story.verdict.cause} {fate}"
+        return f"{story.verdict and story.verdict.cause} {'given up' if self.given_up else fate}"
 
     def topic(self, recipient: str) -> Topic:
         ending = self.story.ending

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
+from finishd.model.ending import Scheduler
 from finishd.model.groups import by_cause, id_ranges, in_order
 from finishd.model.notice import Notice, NoticeKind, Part
 from finishd.model.story import Story
 from finishd.model.verdict import Evidence
-from finishd.model.words import cause_in_words, counted, gave_up, how_it_ended, what_was_done
+from finishd.model.words import cause_in_words, counted, how_it_ended, what_was_done
 from finishd.schedulers import SCHEDULERS
 from finishd.stages.notify.matters import Failure, Matter, Stall
 from finishd.stages.notify.wording import clock, in_a_title, link, make_notice
@@ -76,17 +77,29 @@ def _title(failures: Sequence[Failure], parts: Sequence[Part], *, closing: bool)
         return first.heading
     causes = {each.cause for each in parts}
     why = f", {cause_in_words(first.cause)}" if len(causes) == 1 and first.cause else also
+    why += _fates(failures)
     if array_id := _array_of(failures):
         array = f"Array {array_id}{in_a_title(failures[0].story.ending.name)}"
         return f"{array}: {counted(len(failures), 'task')} failed{' in all' * closing}{why}"
     return f"{jobs} failed{why}"
 
 
+def _fates(failures: Sequence[Failure]) -> str:
+    given_up = sum(each.given_up for each in failures)
+    again = sum(each.runs_again for each in failures)
+    return "".join(
+        f"; {words} {'all' if count == len(failures) else format(count, ',')}"
+        for words, count in (("gave up on", given_up), ("restarted", again))
+        if count
+    )
+
+
 def _what_follows(failures: Sequence[Failure]) -> str | None:
     if any(each.outage and not each.outage.closed_at for each in failures):
         return "You will get one more notice when the outage is over."
-    if any(_array_of([each]) for each in failures):
-        return "If more of its tasks fail, you will get one more notice when the array has ended."
+    if arrays := sorted(set(filter(None, (_array_of([each]) for each in failures))), key=in_order):
+        which = f"array {arrays[0]}" if len(arrays) == 1 else "an array"
+        return f"If more tasks of {which} fail, you will get one more notice when it has ended."
     if any(each.runs_again for each in failures):
         return "If it keeps failing, you will get one more notice."
     return None
@@ -98,9 +111,8 @@ def _of_failures(
     example = alike[0]
     ending, verdict = example.story.ending, example.story.verdict
     assert verdict
-    decisions = [it for each in alike if (it := each.story.standing_decision)]
     kind: NoticeKind = "restart" if example.runs_again else "failure"
-    kind = "gave_up" if any(map(gave_up, decisions)) and not example.runs_again else kind
+    kind = "gave_up" if any(each.given_up for each in alike) else kind
     ids = sorted((each.story.ending.job_id for each in alike), key=in_order)
     cause, name = cause_in_words(verdict.cause), in_a_title(ending.name)
     how = f"{how_it_ended(ending)}, at {clock(ending.ended_at, config)}"
@@ -108,16 +120,16 @@ def _of_failures(
         noun = "task" if _array_of(alike) else "job"
         heading = f"{counted(len(alike), noun)}: {cause}"
         varied = f", with {faults:,} different errors" if faults > 1 else ""
-        told = f"These are {id_ranges(ids)}{varied}. Job {ending.job_id} {how}."
+        one = f"For one, job {ending.job_id} {how}."
+        told = f"These are {id_ranges(ids)}{varied}. {one} {verdict.summary}"
     else:
         heading = {
             "gave_up": f"Gave up on job {ending.job_id}{name}: {cause}",
             "restart": f"Job {ending.job_id}{name} failed and runs again: {cause}",
         }.get(kind, f"Job {ending.job_id}{name} failed: {cause}")
         count = times[_job(example.story)]
-        told = (
-            f"It has failed {count} times. Its last attempt {how}." if count > 1 else f"It {how}."
-        )
+        which = f"It has failed {count} times. Its last attempt" if count > 1 else "It"
+        told = f"{verdict.summary} {which} {how}."
     subject = (len(alike) > 1 and _array_of(alike)) or ending.job_id
     root = verdict.evidence[0] if verdict.evidence else None
     return Part(
@@ -125,15 +137,15 @@ def _of_failures(
         heading=heading,
         job_ids=tuple(ids[:_MOST_IDS]),
         count=len(alike),
-        name=ending.name,
+        name=ending.name if all(it.story.ending.name == ending.name for it in alike) else None,
         cause=verdict.cause,
-        summary=f"{verdict.summary} {told}",
+        summary=told,
         line=root.text if root else None,
         file=_place(root),
         done=_done(alike),
         advice="Nothing for now." if example.runs_again else verdict.advice,
-        command=f"finishd why {shlex.quote(subject)}",
-        link=link(config, "jobs", subject),
+        command=_why(subject, ending.scheduler, config),
+        link=_page(subject, ending.scheduler, config),
     )
 
 
@@ -146,7 +158,7 @@ def _done(alike: Sequence[Failure]) -> str | None:
     if len(alike) == 1 or not said:
         return next(iter(said), None)
     return " ".join(
-        f"{'Each of them' if count == len(alike) else f'{count:,} of them'}: {words}"
+        f"{words} That holds for {'all' if count == len(alike) else format(count, ',')} of them."
         for words, count in said.most_common(3)
     )
 
@@ -176,8 +188,8 @@ def _of_stalls(alike: Sequence[Stall], config: Config) -> Part:
         file=_place(root),
         done=None if recovered else _fate(alike[0], config),
         advice=None if recovered else "Look at it, and cancel it if it will not go on.",
-        command=f"finishd why {shlex.quote(report.job_id)}",
-        link=link(config, "jobs", report.job_id),
+        command=_why(report.job_id, report.scheduler, config),
+        link=_page(report.job_id, report.scheduler, config),
     )
 
 
@@ -188,6 +200,20 @@ def _fate(stall: Stall, config: Config) -> str:
     if report.stop_at and config.restart.mode_for(report.cause) is Mode.ENFORCE:
         return f"finishd may stop and restart it from {clock(report.stop_at, config)}."
     return "finishd leaves it running."
+
+
+def _why(job_id: str, scheduler: Scheduler, config: Config) -> str:
+    return f"finishd why {shlex.quote(job_id)}" + f" --scheduler {scheduler}" * _has_several(config)
+
+
+def _page(job_id: str, scheduler: Scheduler, config: Config) -> str | None:
+    address = link(config, "jobs", job_id)
+    return address and address + f"?scheduler={scheduler}" * _has_several(config)
+
+
+def _has_several(config: Config) -> bool:
+    """Each scheduler counts its jobs from 1."""
+    return sum(config.of(each).has_source for each in Scheduler) > 1
 
 
 def _place(line: Evidence | None) -> str | None:

@@ -53,4 +53,4 @@ def link(config: Config, page: str, subject: str) -> str | None:
 
 def clock(moment: datetime, config: Config) -> str:
     local = moment.astimezone(config.zone)
-    return f"{local:%H:%M} on {local.day} {local:%b}"
+    return f"{local:%H:%M %Z} on {local.day} {local:%b}"
