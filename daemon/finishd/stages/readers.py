@@ -28,7 +28,8 @@ class Access(msgspec.Struct, frozen=True):
         from finishd.triage.llm.endpoint import KEY_FILES
 
         store = config.state_path / FILE_NAME
-        secrets = config.amqp.url_file, config.amqp.key_file, config.amqp.cert_file
+        amqp = config.amqp
+        secrets = amqp.url_file, amqp.key_file, amqp.cert_file, config.web.proxy_secret_file
         keys = config.llm.api_key_file, os.environ.get("LLM_API_KEY_FILE"), *KEY_FILES
         credentials = Path(os.environ.get("CREDENTIALS_DIRECTORY", ""))
         own = [

@@ -1,8 +1,10 @@
 """From a request's parameters to its record. Each docstring describes a path of the API."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from finishd.model.ending import Scheduler
 from finishd.model.node import NodeStatus
 from finishd.model.verdict import Cause
 from finishd.model.watch import Status
@@ -123,7 +125,17 @@ def job(visible: Visible, asked: params.JobParams) -> records.Job:
     job_id = asked.job_id
     told, stalls = visible.stories(job_id), visible.stalls(job_id)
     still_running = _worst_first(visible.running(job_id))
-    of_tasks = Query(jobs=(job_id,))
+    known_to = [
+        *(each.standing.scheduler for each in still_running),
+        *(each.ending.scheduler for each in reversed(told)),
+        *(each.report.scheduler for each in stalls),
+        *(it for it in Scheduler if visible.has_attempts(Query(jobs=(job_id,), schedulers=(it,)))),
+    ]
+    scheduler = asked.scheduler or next(iter(known_to), Scheduler.SLURM)
+    told = [each for each in told if each.ending.scheduler is scheduler]
+    stalls = [each for each in stalls if each.report.scheduler is scheduler]
+    still_running = [each for each in still_running if each.standing.scheduler is scheduler]
+    of_tasks = Query(jobs=(job_id,), schedulers=(scheduler,))
     is_one_job = told or stalls or any(it.standing.job_id == job_id for it in still_running)
     tasks = None if is_one_job else visible.attempts(of_tasks, _SOME)
     if tasks and not tasks.items and not still_running:
@@ -132,6 +144,7 @@ def job(visible: Visible, asked: params.JobParams) -> records.Job:
             "No such job is known here. It may still be queued or running, or have ended too long "
             "ago. `finishd why JOB` asks the scheduler itself.",
         )
+    causes = dict(visible.tally(of_tasks).most_common()) if tasks else {}
     return records.Job(
         job_id=job_id,
         attempts=told[-_MOST_ATTEMPTS:],
@@ -140,7 +153,13 @@ def job(visible: Visible, asked: params.JobParams) -> records.Job:
         running=still_running[:_SOME],
         stalls=stalls[-_FEW:],
         tasks=tasks,
-        causes=dict(visible.tally(of_tasks).most_common()) if tasks else {},
+        causes=causes,
+        examples={
+            cause: story
+            for cause in [each for each in causes if each in _MISHAPS][:_FEW]
+            for story in visible.attempts(replace(of_tasks, causes=(cause,)), 1).items
+        },
+        also_on=sorted(set(known_to) - {scheduler}),
     )
 
 

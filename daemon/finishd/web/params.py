@@ -75,6 +75,7 @@ class IncidentsParams(PageParams, frozen=True, kw_only=True):
 
 class JobParams(Params, frozen=True, kw_only=True):
     job_id: Text
+    scheduler: Annotated[Scheduler, Meta(description="If several have this id.")] | None = None
 
 
 class IncidentParams(Params, frozen=True, kw_only=True):

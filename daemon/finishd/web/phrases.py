@@ -6,12 +6,12 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from finishd.config.restart import Mode
-from finishd.model.decision import DecisionKind, Result
+from finishd.model.decision import DecisionKind
 from finishd.model.incident import IncidentKind
 from finishd.model.node import NodeStatus
 from finishd.model.stop import StopStep
 from finishd.model.story import Story
-from finishd.model.verdict import Cause, DecidedBy, Verdict
+from finishd.model.verdict import Cause
 from finishd.model.words import cause_in_words, counted, gave_up
 from finishd.reports.failures.period import Origin, origin_of
 from finishd.web.records import Health, IncidentSeen, Now, Running
@@ -33,18 +33,6 @@ MODES = {
     Mode.OFF: "restarts are off",
     Mode.DRY_RUN: "dry run: it restarts nothing",
     Mode.ENFORCE: "restarts are on",
-}
-OUTCOMES = {
-    Result.RECOVERED: "The rerun completed.",
-    Result.PROGRESSED: "The rerun got further.",
-    Result.FAILED_AGAIN: "The rerun failed again.",
-    Result.UNKNOWN: "No ending of the rerun came.",
-}
-_SOURCES = {
-    DecidedBy.SCHEDULER: "from the scheduler",
-    DecidedBy.LLM: "says a model",
-    DecidedBy.INCIDENT: "from the incident",
-    DecidedBy.PERSON: "says a person",
 }
 _STOPS = {
     StopStep.ASKED: "It is about to be stopped.",
@@ -111,10 +99,6 @@ def result(story: Story) -> str:
     if story.verdict:
         return sentence(cause_in_words(story.verdict.cause))
     return "No verdict yet" if story.ending.needs_verdict else "Completed"
-
-
-def source(verdict: Verdict) -> str | None:
-    return _SOURCES.get(verdict.decided_by) or (verdict.rule and f"rule {verdict.rule}")
 
 
 def decided(story: Story) -> tuple[str, str] | None:

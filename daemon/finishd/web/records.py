@@ -5,7 +5,7 @@ from typing import Literal
 import msgspec
 
 from finishd.config.restart import Mode
-from finishd.model.ending import Time
+from finishd.model.ending import Scheduler, Time
 from finishd.model.incident import Incident, IncidentKind
 from finishd.model.node import KernelFault, NodeStatus, Suspicion
 from finishd.model.restarts import OpenBreaker, Pause
@@ -139,7 +139,8 @@ class Stall(Record, frozen=True, kw_only=True):
 class Job(Record, frozen=True, kw_only=True):
     """A job's last attempts, oldest first, and how many `earlier` ones there are.
 
-    An array has `tasks` instead, which go on at /attempts?q=ID, and counts them in `causes`.
+    An array has `tasks` instead, which go on at /attempts?q=ID. It counts them in `causes`, and
+    has the latest of each failure in `examples`. `also_on` are other schedulers with this id.
     """
 
     job_id: str
@@ -150,6 +151,8 @@ class Job(Record, frozen=True, kw_only=True):
     stalls: list[Stall]
     tasks: Attempts | None
     causes: dict[Cause, int]
+    examples: dict[Cause, Story]
+    also_on: list[Scheduler]
 
 
 class Health(Record, frozen=True, kw_only=True):

@@ -41,7 +41,9 @@ def run_server(config: Config, attribution_root: Path | None, say: Callable[[str
                 say(f"NVRx's attribution service for {attribution.root} is at {here}")
             if door.token:
                 say("Whoever has this link sees every user's jobs. It holds until the next start:")
-                say(f"  {public}/?token={door.token}")
+                local = f"{here}{config.web.prefix}"
+                for each in dict.fromkeys([public] if config.web.on_a_path else [local, public]):
+                    say(f"  {each}/?token={door.token}")
             else:
                 say(f"The page is at {public}/, for those whom the site's proxy lets in.")
             systemd.notify("READY=1")

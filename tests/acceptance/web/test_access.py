@@ -168,7 +168,7 @@ def test_of_an_incident_an_owner_learns_only_that_it_touched_him(both):
     said = {"incident_id": "shared", "kind": "outage", "cause": "filesystem", "open": True}
     assert found["incident"] == said | {"waiting": 1, "details": None}
     [story] = found["attempts"]["items"]
-    assert story["verdict"]["summary"] == "The job failed in an outage."
+    assert story["verdict"]["summary"].endswith("An outage is the likely cause.")
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,15 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 
-from finishd.model.message import revised_message
+from finishd.model.ending import Scheduler
+from finishd.model.message import finished_message, revised_message
 from finishd.model.verdict import Cause, DecidedBy, RevisedVerdict, Revision
 from finishd.store import messages
 from finishd.store.database import Store
 from finishd.web.screens import SCREENS
 from samples.troubles import ARRAY, RESTARTED, STALLED
 from tests.support.commands import finishd, json_lines
+from tests.support.endings import ending
 from tests.support.web import ADMIN
 
 
@@ -78,7 +80,8 @@ def test_every_described_parameter_is_taken_and_odd_values_break_nothing(site, d
             if "$ref" in schema:
                 schema = described["components"]["schemas"][schema["$ref"].rpartition("/")[2]]
             for value in schema.get("enum", []):
-                site.api(path, **{parameter["name"]: value})
+                response = site.get(f"/api/v1{path}", params={parameter["name"]: value})
+                assert response.status_code == 200 or "No such job" in response.text
             for value in odd:
                 response = site.get(f"/api/v1{path}", params={parameter["name"]: value})
                 assert fits(response, item["get"], described) < 500, (path, parameter, value)
@@ -178,3 +181,13 @@ def test_everything_follows_a_corrected_verdict(own_site, state):
     assert "numerical" in [each["name"] for each in own_site.api("/report")["report"]["by_cause"]]
     assert "Corrected by rosa" in own_site.get(f"/jobs/{RESTARTED}").text
     assert "Corrected by an administrator" in own_site.get(f"/jobs/{RESTARTED}", "alice").text
+
+
+def test_two_schedulers_jobs_with_one_id_are_kept_apart(own_site, state):
+    other = ending(f"{ARRAY}.0", scheduler=Scheduler.CONDOR, array_id=ARRAY)
+    with Store(state) as store:
+        messages.add(store, [finished_message(other)])
+    slurm, condor = (own_site.api(f"/jobs/{ARRAY}", scheduler=it) for it in ("slurm", "condor"))
+    assert (sum(slurm["causes"].values()), slurm["also_on"]) == (40, ["condor"])
+    assert slurm["examples"]["gpu_oom"]["verdict"]["evidence"]
+    assert [each["ending"]["job_id"] for each in condor["tasks"]["items"]] == [other.job_id]

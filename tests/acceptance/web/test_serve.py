@@ -170,7 +170,9 @@ def test_any_id_has_a_page_to_which_the_list_links(own_site, state, job_id):
     with Store(state) as store:
         messages.add(store, cluster.in_order())
     page, node = (f"/{kind}/{quote(job_id, safe='')}" for kind in ("jobs", "nodes"))
-    assert all(f'href="{page}"' in own_site.get(each).text for each in ("/jobs", node))
+    assert all(
+        f'href="{page}?scheduler=slurm"' in own_site.get(each).text for each in ("/jobs", node)
+    )
     assert own_site.api(page, ADMIN)["attempts"][0]["ending"]["job_id"] == job_id
     quoted = job_id if job_id in ("23.0", "4120+1") else f"&#39;{job_id}&#39;"
     assert f"<code>finishd retry {quoted}</code>" in own_site.get(page).text

@@ -55,12 +55,9 @@ class Attribution:
         if not os.path.isdir(root):  # noqa: PTH112
             raise ConfigError(f"--attribution-root: {root} is no folder that this account can see")
         self.root = root.resolve()
-        own = Access.of(config).own_files
-        if secret := config.web.proxy_secret_file:
-            own += (str(Path(secret).expanduser().absolute()),)
         self._setup = Setup(
             root=str(self.root),
-            own_files=own,
+            own_files=Access.of(config).own_files,
             rules=load_rules(config.triage.rules_path),
             max_log_bytes=config.triage.max_log_bytes,
         )
