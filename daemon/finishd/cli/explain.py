@@ -30,18 +30,11 @@ from finishd.model.decision import DecisionKind
 from finishd.model.incident import Incident, headline
 from finishd.model.restarts import Plan, Step
 from finishd.model.story import Story
-from finishd.model.verdict import DecidedBy, Verdict
-from finishd.model.words import how_it_ended
+from finishd.model.verdict import Verdict
+from finishd.model.words import how_it_ended, source_in_words
 from finishd.store import incidents, plans, stories
 from finishd.store.database import Store
 from finishd_parsers.hostlist import compress_hostlist
-
-_SOURCES = {
-    DecidedBy.SCHEDULER: "from the scheduler",
-    DecidedBy.LLM: "says a model",
-    DecidedBy.INCIDENT: "from the incident",
-    DecidedBy.PERSON: "says a person",
-}
 
 Rows = Iterator[tuple[str, Text]]
 
@@ -103,7 +96,9 @@ def _show_array(
     arrays: dict[tuple[str, str], list[Answer]] = defaultdict(list)
     for (scheduler, cluster, _), attempts in found.items():
         arrays[scheduler, cluster].append(Answer.of_story(attempts[-1]))
-    for tasks in arrays.values():
+    for number, (where, tasks) in enumerate(arrays.items()):
+        if len(arrays) > 1:
+            click.secho("\n" * bool(number) + printable("/".join(where)), underline=True)
         array = Answer.of_array(array_id, tasks)
         show_answer(array, zone, tasks_are="ended task")
         example = array.ending.job_id if array.ending else tasks[0].job_id
@@ -134,8 +129,7 @@ def _show(
 
 
 def _verdict_rows(verdict: Verdict) -> Rows:
-    by_rule = verdict.rule and verdict.decided_by is not DecidedBy.INCIDENT
-    source = f"rule {verdict.rule}" if by_rule else _SOURCES.get(verdict.decided_by)
+    source = source_in_words(verdict)
     cause = Text.assemble((verdict.cause, ACTION_STYLES[verdict.action]))
     yield "Cause", cause.append(safe(f"  ({source})", "dim")) if source else cause
     yield "", safe(verdict.summary)
@@ -176,6 +170,8 @@ def _restart_rows(story: Story, plan: Plan | None, zone: tzinfo) -> Rows:
         words = decision_phrase(decision)
         yield "Decision", words.append(safe(f"  ({decision.code})", "dim"))
         yield "", safe(decision.reason)
+        if story.decided_before_revision:
+            yield "", Text("That was before its cause was revised.")
         if changes := describe_changes(decision, zone):
             yield "Changes", safe(changes)
         for warning in decision.warnings:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 from msgspec.structs import asdict
 
+from finishd.asking.schedulers import finders_here
 from finishd.asking.why import why as ask
 from finishd.cli.options import config_option, json_option, rules_dir_option, state_dir_option
 from finishd.cli.show.answer import show_answer
@@ -55,7 +56,8 @@ def why(
     show_answer(answer, config.zone, own_name())
     ending = answer.ending
     if job is None and ending and SCHEDULERS[ending.scheduler].is_one_of_many(ending):
-        click.echo(dim(printable(f"For the whole array: finishd why {ending.array_id}")))
+        which = f" --scheduler {ending.scheduler}" * (len(finders_here(config, None)) > 1)
+        click.echo(dim(printable(f"For the whole array: finishd why {ending.array_id}{which}")))
 
 
 def _print_json(answer: Answer) -> None:

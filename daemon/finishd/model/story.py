@@ -38,6 +38,15 @@ class Story(msgspec.Struct, frozen=True, kw_only=True):
             return None if reopened else decision
         return decision
 
+    @property
+    def decided_before_revision(self) -> bool:
+        """Whether the decision that stands was made on another cause."""
+        decision, revision = self.standing_decision, self.revision
+        if not (decision and revision and self.verdict):
+            return False
+        other_cause = revision.previous_cause is not self.verdict.cause
+        return other_cause and decision.revision_id != revision.revision_id
+
 
 def bare_verdict(verdict: Verdict) -> Verdict:
     """Without the ending that a job's verdict carries."""

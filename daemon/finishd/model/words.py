@@ -4,9 +4,9 @@ They are meant for a job's owner, so they name no setting, no other user and no 
 """
 
 from finishd.model.decision import Decision, DecisionKind, Result
-from finishd.model.ending import Ending, State
+from finishd.model.ending import Ending, Scheduler, State
 from finishd.model.story import Story
-from finishd.model.verdict import Cause
+from finishd.model.verdict import Cause, DecidedBy, Verdict
 from finishd_parsers.hostlist import compress_hostlist
 
 _CAUSES = {
@@ -89,13 +89,25 @@ _WAITS = {
     "user_cap": "its owner's other restarts have thinned out",
     "array_cap": "its array's other restarts have thinned out",
 }
-_RESULTS = {
+RESULTS = {
     Result.RECOVERED: "The rerun completed.",
     Result.PROGRESSED: "The rerun got further.",
     Result.FAILED_AGAIN: "The rerun failed again.",
     Result.UNKNOWN: "How the rerun ended is not known.",
 }
+_SOURCES = {
+    DecidedBy.SCHEDULER: "from the scheduler",
+    DecidedBy.LLM: "says a model",
+    DecidedBy.INCIDENT: "from the incident",
+    DecidedBy.PERSON: "says a person",
+}
+_OPT_IN = {Scheduler.CONDOR: "+FinishdRestart = true"}
 _GIVING_UP = frozenset({"crash_loop", "budget_spent", "memory_cap", "no_progress"})
+
+
+def source_in_words(verdict: Verdict) -> str | None:
+    """Who gave the verdict."""
+    return _SOURCES.get(verdict.decided_by) or (verdict.rule and f"rule {verdict.rule}")
 
 
 def cause_in_words(cause: Cause) -> str:
@@ -105,6 +117,8 @@ def cause_in_words(cause: Cause) -> str:
 def how_it_ended(ending: Ending) -> str:
     """What follows "it", such as `failed with exit code 1 after 2h05m on gpu[01-04]`."""
     words = [_VERBS.get(ending.state) or f"was {ending.state}"]
+    if ending.state is State.HELD and (ending.signal or ending.exit_code):
+        words = ["was held when it failed"]
     if ending.signal:
         words.append(f"with signal {ending.signal}")
     elif ending.exit_code:
@@ -139,13 +153,17 @@ def decision_in_words(decision: Decision) -> str:
         return f"finishd tried to restart it, but {refusal_in_words(decision.code)}."
     if decision.decision is DecisionKind.DECLINED:
         did = "has given up on" if gave_up(decision) else "did not restart"
-        return f"finishd {did} it: {refusal_in_words(decision.code)}."
-    how = []
+        how = _OPT_IN.get(decision.scheduler, "finishd:restart")
+        hint = f" with {how}" if decision.code == "no_consent" else ""
+        return f"finishd {did} it: {refusal_in_words(decision.code)}{hint}."
+    said = []
     if nodes := decision.changes.get("excluded_nodes"):
-        how.append(f"away from {compress_hostlist(nodes)}")
+        said.append(f"away from {compress_hostlist(nodes)}")
     if memory_bytes := decision.changes.get("memory_bytes"):
-        how.append(f"with {memory_bytes // 2**20:,} MiB of memory a node")
-    changed = f", {' and '.join(how)}" if how else ""
+        said.append(f"with {memory_bytes // 2**20:,} MiB of memory a node")
+    if until := _WAITS.get(decision.waits_for or ""):
+        said.append(f"to start once {until}")
+    changed = f", {' and '.join(said)}" if said else ""
     if decision.decision is DecisionKind.WOULD_RESTART:
         return f"finishd would have restarted it{changed}, but restarts are only on trial here."
     did = "stopped and restarted" if decision.code == "stalled" else "restarted"
@@ -160,8 +178,9 @@ def what_was_done(story: Story) -> str | None:
         return f"finishd will have it run again once {until}."
     if (decision := story.standing_decision) is None:
         return None
-    result = f" {_RESULTS[story.outcome.result]}" if story.outcome else ""
-    return decision_in_words(decision) + result
+    stale = " That was before its cause was revised." * story.decided_before_revision
+    result = f" {RESULTS[story.outcome.result]}" if story.outcome else ""
+    return decision_in_words(decision) + stale + result
 
 
 def counted(count: int, noun: str) -> str:

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 
 import msgspec
 
-from finishd.model.ending import Ending
+from finishd.model.ending import Ending, State
 from finishd.model.live import LiveJob
 from finishd.model.running import RunningJob
 
 LOOK_BACK_DAYS = 30
 """For a user's last failure."""
+NO_FAILURE = (State.COMPLETED, State.CANCELLED, State.REQUEUED)
 
 
 class Known(msgspec.Struct, frozen=True, kw_only=True):

@@ -180,9 +180,12 @@ def _of_fact(ending: Ending, fact: Fact, reading: Reading) -> Verdict:
         )
     if not known:
         advice = log.advice if log.cause is Cause.UNKNOWN and fact.advice == READ_THE_LOG else None
+        # With no line to quote, nothing else would name the log.
+        files = [] if log.evidence else [each.path[:500] for each in reading.read_to[:2]]
+        where = f" Its output is in {' and '.join(files)}." if files else ""
         return replace(
             verdict,
-            advice=advice or fact.advice,
+            advice=(advice or fact.advice) + where,
             evidence=log.evidence,
             fingerprint=log.fingerprint,
         )

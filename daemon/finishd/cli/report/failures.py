@@ -256,7 +256,11 @@ def _print_comparison(report: Failures, zone: tzinfo, top: int | None) -> None:
             click.echo()
             header = by, "attempts", "attempts_before", report.measure, "hours_before", "change"
             rows = [(it.name or "(not recorded)", *it[1:], it.difference) for it in found]
-            formats = _FORMATS | {"attempts_before": ",", "hours_before": ",.2f", "change": "+,.2f"}
+            formats = _FORMATS | {
+                "attempts_before": ",",
+                "hours_before": ",.2f",
+                "change": "+z,.2f",
+            }
             print_table(header, rows, formats=formats, shorten=["account"])
 
 

@@ -10,6 +10,8 @@ import click
 from finishd.cli.show.text import printable
 from finishd.cli.show.verdict import dim, show_evidence, show_rows, whereabouts, wrapped
 from finishd.model.answer import Answer
+from finishd.model.ending import State
+from finishd.model.fact import STATES
 from finishd.model.groups import Group, by_cause, id_ranges
 from finishd.model.story import Story
 from finishd.model.verdict import Action, Cause, DecidedBy, Verdict
@@ -18,6 +20,7 @@ from finishd.model.words import cause_in_words, counted, duration, how_it_ended,
 
 _MOST_EARLIER = 5
 _MOST_GROUPS = 8
+_PAUSE_S = 30
 _STANDINGS = {
     Status.STARTING: ("Starting", "green"),
     Status.PROGRESSING: ("Making progress", "green"),
@@ -52,19 +55,29 @@ def show_answer(
         _show_tasks(answer)
         return
     if answer.running:
-        words, colour = _STANDINGS[answer.running.status]
-        _headline(words, colour, answer.running.reason)
-    elif answer.verdict and (
-        answer.verdict.cause is not Cause.COMPLETED or answer.verdict.evidence
-    ):
+        _headline(*_standing(answer.running))
+    elif answer.verdict and _tells_something(answer.verdict):
         cause = answer.verdict.cause
         _headline(_title(cause), _colour(cause), answer.verdict.summary)
-    if answer.verdict and answer.verdict.evidence:
+    if answer.verdict and answer.verdict.evidence and _tells_something(answer.verdict):
         click.echo()
         _show_evidence(answer.verdict)
     if rows := list(_rows(answer, zone)):
         click.echo()
         show_rows(rows)
+
+
+def _tells_something(verdict: Verdict) -> bool:
+    """More than that the job completed."""
+    plain = STATES[State.COMPLETED]
+    return (verdict.cause, verdict.summary) != (plain.cause, plain.summary)
+
+
+def _standing(it: Standing) -> tuple[str, str, str]:
+    long_s = max(_PAUSE_S, 10 * (it.step_s or 0))
+    if it.status is Status.PROGRESSING and (it.silent_s or 0) > long_s:
+        return "Silent", "yellow", "That is not yet long enough for a stall. Ask again later."
+    return *_STANDINGS[it.status], it.reason
 
 
 def _how_it_stands(answer: Answer, zone: tzinfo, noun: str) -> str:
@@ -131,7 +144,7 @@ def _show_evidence(verdict: Verdict, most: int | None = None) -> None:
 
 def _rows(answer: Answer, zone: tzinfo) -> Iterator[tuple[str, str]]:
     verdict = answer.verdict
-    if verdict and (verdict.cause is not Cause.COMPLETED or verdict.evidence):
+    if verdict and _tells_something(verdict):
         yield "What to do", verdict.advice
         yield from () if answer.running else whereabouts(verdict)
         if source := _SOURCES.get(verdict.decided_by):
@@ -150,7 +163,9 @@ def _rows(answer: Answer, zone: tzinfo) -> Iterator[tuple[str, str]]:
             "" if shown else "Earlier",
             counted(unseen, "other attempt" if shown else "attempt"),
         )
-    quoted = {each.file for each in verdict.evidence} if verdict else set()
+    quoted = (
+        {it.file for it in verdict.evidence} if verdict and _tells_something(verdict) else set()
+    )
     for number, log in enumerate(each for each in answer.logs if each not in quoted):
         yield "" if number else "Other log" if quoted else "Log", log
 
@@ -205,7 +220,10 @@ def _show_group(group: Group[Answer]) -> None:
     if group.cause is Cause.CANCELLED:
         return
     varied = f" This is one of {group.faults:,} different errors." if group.faults > 1 else ""
-    click.echo("\n".join(f"  {line}" for line in wrapped(example.verdict.summary + varied, 2)))
+    alike = len({each.verdict and each.verdict.summary for each in tasks}) == 1
+    which = "" if alike else f"{example.job_id}, for one: "
+    said = wrapped(which + example.verdict.summary + varied, 2)
+    click.echo("\n".join(f"  {line}" for line in said))
     _show_evidence(example.verdict, 1)
     show_rows([("What to do", example.verdict.advice), *_done(tasks)], indent=2)
 

@@ -83,7 +83,8 @@ def _job_cell(alike: Sequence[Story]) -> Text:
         return safe(alike[0].ending.job_id, "bold")
     tasks = len({each.ending.job_id for each in alike})
     count = counted(tasks, "task") if tasks == len(alike) else counted(len(alike), "attempt")
-    return safe(alike[0].ending.array_id or None, "bold").append(f" ({count})", "not bold")
+    name = alike[0].ending.array_id or None if tasks > 1 else alike[0].ending.job_id
+    return safe(name, "bold").append(f" ({count})", "not bold")
 
 
 def _cause_cell(story: Story) -> Text:

@@ -136,7 +136,8 @@ class CondorControl(Control):
         self._act("condor_vacate_job", "-fast", "-constraint", this_run)
 
     def leave_note(self, live: LiveJob, note: str) -> None:
-        self._act("condor_qedit", live.job_id, "FinishdNote", msgspec.json.encode(note).decode())
+        quoted = msgspec.json.encode(f"finishd {note}").decode()
+        self._act("condor_qedit", live.job_id, "FinishdNote", quoted)
 
     def reschedule(
         self, live: LiveJob, start_at: float, told: float | None, readmit: Collection[str]

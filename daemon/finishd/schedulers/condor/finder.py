@@ -23,6 +23,7 @@ _MORE = (
     "TotalSubmitProcs,FinishdNote,RequestCpus"
 )
 _HISTORY_DEPTH = 100_000
+_MACHINE = "a machine that suits it; `condor_q -better-analyze {}` says whether any does"
 _EVENTS = {State.HELD: Code.HELD, State.CANCELLED: Code.ABORTED}
 
 
@@ -104,7 +105,8 @@ def _known(job_id: str, ad: Ad, cluster: str, zone: tzinfo) -> Known:
         over=live.state is not None,
         live=live,
         running=running_job(job_id, ad) if runs else None,
-        note=text(ad, "finishdnote") or None,
+        waits_for=_MACHINE.format(job_id) if live.phase is Phase.PENDING else None,
+        note=text(ad, "finishdnote").removeprefix("finishd ") or None,
     )
 
 

@@ -14,7 +14,7 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, State, make_attempt_id
 from finishd.model.live import LiveJob, Phase
 from finishd.schedulers.commands import Commands
-from finishd.schedulers.finder import Finder, Known
+from finishd.schedulers.finder import NO_FAILURE, Finder, Known
 from finishd.schedulers.lsf.checkup import share_dir
 from finishd.schedulers.lsf.control import JOB_ID, WITH_SECONDS, cluster_name
 from finishd.schedulers.lsf.reader import LsfReader, state_for
@@ -25,7 +25,6 @@ _FIELDS = f"{RUNNING_FIELDS} job_name pend_reason"
 _TAIL_BYTES = 2**26
 """Of each accounting file. That is some 50,000 jobs."""
 _RECORD = b'"JOB_FINISH" '
-_NO_FAILURE = (State.COMPLETED, State.CANCELLED, State.REQUEUED)
 
 
 class LsfFinder(Finder):
@@ -69,7 +68,7 @@ class LsfFinder(Finder):
 
     def last_failure(self, user: str) -> Ending | None:
         endings = (ending for each in self._bjobs("-u", user) for ending in each.endings)
-        failed = (each for each in endings if each.state not in _NO_FAILURE and each.user == user)
+        failed = (each for each in endings if each.state not in NO_FAILURE and each.user == user)
         return max(failed, key=lambda each: each.ended_at, default=None)
 
     def _bjobs(self, *which: str) -> list[Known]:

@@ -61,6 +61,10 @@ def _check(commands: Commands, config: Config) -> Iterator[Finding]:
     if section.logs and log is None:
         remedy = "set JobCompType=jobcomp/filetxt in slurm.conf, or slurm.sacct = true"
         yield warning("slurm", "this cluster writes no jobcomp file", remedy)
+    lax = "associations" not in settings.get("accountingstorageenforce", "")
+    if section.logs and not section.cluster and _has_database(settings) and lax:
+        summary = "the jobs of users without an association will count as another cluster's"
+        yield warning("slurm", summary, f'set slurm.cluster = "{settings.get("clustername")}"')
     if section.sacct:
         done = commands.run("sacct", "--noheader", "--allocations", "--starttime=now-1")
         if done.status == 0:

@@ -6,34 +6,35 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import tzinfo
 
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.files.access import known_account
-from finishd.model.ending import Ending, State
+from finishd.model.ending import Ending
 from finishd.model.job_note import note_in
 from finishd.model.live import Phase
-from finishd.schedulers.finder import LOOK_BACK_DAYS, Finder, Known
+from finishd.schedulers.finder import LOOK_BACK_DAYS, NO_FAILURE, Finder, Known
 from finishd.schedulers.slurm import accounting, queue
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.from_queue import ending_in_queue
 from finishd.schedulers.slurm.listing import task_indices
 from finishd.schedulers.slurm.running import running_job
 from finishd.schedulers.slurm.settings import slurm_section
+from finishd_parsers.times import from_epoch
 from finishd_parsers.units import parse_count
 
 _STEP = re.compile(r"\.(?:[0-9]+|batch|extern)$")
 _RANGE = re.compile(r"[0-9]+_\[([0-9,:-]+)(?:%[0-9]+)?\]")
-_NO_FAILURE = (State.COMPLETED, State.CANCELLED, State.REQUEUED)
 _REASONS = {
     "Priority": "its turn: other jobs have a higher priority",
     "Resources": "enough nodes to become free",
-    "BeginTime": "the time before which it may not start",
-    "Dependency": "the jobs that it depends on",
-    "DependencyNeverSatisfied": "a job that has failed, so it will never start",
-    "JobHeldUser": "its owner to release it",
+    "BeginTime": "{start}, before which it may not start",
+    "Dependency": "the jobs that it depends on: {Dependency}",
+    "DependencyNeverSatisfied": "{Dependency}, so it will never start",
+    "JobHeldUser": "its owner to give `scontrol release {ArrayJobID}`",
     "JobHeldAdmin": "an administrator to release it",
     "JobArrayTaskLimit": "other tasks of its array to end",
 }
@@ -101,7 +102,7 @@ class SlurmFinder(Finder):
         for days in (1, LOOK_BACK_DAYS):
             since = now - days * 86400
             endings += self._endings(self._rows(*accounting.failed_since(since, account.uid)))
-            if failed := [each for each in endings if each.state not in _NO_FAILURE]:
+            if failed := [each for each in endings if each.state not in NO_FAILURE]:
                 return max(failed, key=lambda each: (each.ended_at, each.details["raw_job_id"]))
         return None
 
@@ -109,7 +110,7 @@ class SlurmFinder(Finder):
         return self._section.cluster or self._commands.cluster_name().lower()
 
     def _queued(self, which: str) -> Iterator[Known]:
-        rows = queue.squeue(self._commands, queue.FIELDS, "--states=all", which)
+        rows = queue.squeue(self._commands, (*queue.FIELDS, "Dependency"), "--states=all", which)
         lives = queue.jobs_of(self._commands, rows)
         for row in rows:
             known = Known(
@@ -117,7 +118,7 @@ class SlurmFinder(Finder):
                 user=row["UserName"],
                 name=row["Name"],
                 over=False,
-                waits_for=_reason_in_words(row["Reason"]),
+                waits_for=_reason_in_words(row, self._zone),
                 note=note_in(row["Comment"]),
             )
             if (live := lives.get(row["JobID"])) is None:
@@ -208,10 +209,12 @@ def _joined(queued: Known, recorded: Known | None) -> Known:
     return replace(queued, endings=endings, over=bool(last))
 
 
-def _reason_in_words(reason: str) -> str | None:
-    if reason in _REASONS:
-        return f"{_REASONS[reason]} ({reason})"
-    return None if reason == "None" else reason
+def _reason_in_words(row: queue.Row, zone: tzinfo) -> str | None:
+    if (reason := row["Reason"]) not in _REASONS:
+        return None if reason == "None" else reason
+    start_at = from_epoch(parse_count(row["StartTime"]) or 0)
+    start = f"{start_at.astimezone(zone):%Y-%m-%d %H:%M}" if start_at else "a set time"
+    return f"{_REASONS[reason].format(start=start, **row)} ({reason})"
 
 
 def _tasks_in(job_id: str) -> int:

@@ -9,6 +9,7 @@ from finishd.model.ending import Ending
 from finishd.model.fact import Fact
 from finishd.model.live import LiveJob, Phase
 from finishd.model.verdict import Cause
+from finishd.policy.moved import is_namesake
 from finishd.schedulers.base import Control
 from finishd.schedulers.jobs import absolute_globs, same_owner
 from finishd.stages.triage.wire import Request
@@ -108,5 +109,4 @@ def _slurm_id(ending: Ending) -> int | None:
 
 def is_same_job(ending: Ending, live: LiveJob) -> bool:
     """Job ids come round again."""
-    reused = live.first_submitted_at is not None and live.first_submitted_at > ending.ended_at
-    return same_owner(ending, live) and not reused
+    return same_owner(ending, live) and not is_namesake(ending, live)
