@@ -1,12 +1,14 @@
 """From a line in lsb.acct to a confirmed quorum queue: throughput, and latency at a steady rate."""
 
 import csv
+import itertools
 import json
 import os
 import pwd
 import statistics
 import time
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,58 +27,57 @@ LEGACY_RECORDS = 300
 ROUNDS = 5
 STEADY_RATE = 100
 STEADY_EVENTS = 1500
+WORK = f"{RECORDS:,} lsb.acct records to a confirmed queue, whole process, all stages on"
+ALL_STAGES = {
+    "FINISHD_WATCH_ENABLED": "true",
+    "FINISHD_NOTIFY_COMMAND": "true",
+    "FINISHD_RESTART_LEAVE_NOTE": "true",
+}
+"""The others are on by default."""
 
 
 def run(scratch: Path) -> Iterator[Figure]:
     with private_node() as broker:
-        yield from throughput(scratch, broker, failing_every=None)
-        yield from throughput(scratch, broker, failing_every=10)
+        yield from throughput(scratch, broker)
         yield from latency(scratch, broker)
 
 
-def throughput(scratch: Path, broker: Broker, failing_every: int | None) -> Iterator[Figure]:
-    records = [
-        lsf_record(n, exit_code=int(bool(failing_every) and n % failing_every == 0))
-        for n in range(1, RECORDS + 1)
-    ]
-    (scratch / "lsb.acct").write_bytes(b"".join(records))
-    (scratch / "legacy.acct").write_bytes(b"".join(records[:LEGACY_RECORDS]))
-    release = unpack_release(scratch / "release")
-    ours, released, legacy, peak_mb = [], [], [], 0.0
-    for _ in range(ROUNDS):
-        # The broker clears a deleted queue away slowly, so both follow the same other work.
-        legacy.append(legacy_rate(scratch / "legacy.acct", broker))
-        released.append(RECORDS / deliver(scratch, broker, release).wall_s)
-        legacy.append(legacy_rate(scratch / "legacy.acct", broker))
-        usage = deliver(scratch, broker, {})
-        ours.append(RECORDS / usage.wall_s)
-        peak_mb = max(peak_mb, usage.peak_mb)
-    rate, baseline = statistics.median(ours), statistics.median(legacy)
-    mix = "one in ten failed, with verdicts and decisions" if failing_every else "all completed"
-    yield Figure(
-        work=f"{RECORDS:,} lsb.acct records to a confirmed queue, whole process; {mix}",
-        unit="records/s",
-        ours=rate,
-        baseline=baseline,
-        baseline_name="legacy method",
-        target="40 times",
-        met=rate >= 40 * baseline,
-    )
+def throughput(scratch: Path, broker: Broker) -> Iterator[Figure]:
+    completed, mixed, few = (scratch / f"{name}.acct" for name in ("completed", "mixed", "legacy"))
+    numbers = range(1, RECORDS + 1)
+    completed.write_bytes(b"".join(map(lsf_record, numbers)))
+    mixed.write_bytes(b"".join(lsf_record(n, exit_code=int(n % 10 == 0)) for n in numbers))
+    few.write_bytes(b"".join(map(lsf_record, numbers[:LEGACY_RECORDS])))
+    envs = {"release": unpack_release(scratch / "release"), "ours": ALL_STAGES}
+    rates, legacy, peak_mb = defaultdict(list), [], 0.0
+    for _, log, who in itertools.product(range(ROUNDS), (completed, mixed), envs):
+        # The broker clears a deleted queue away slowly, so each follows the same other work.
+        legacy.append(legacy_rate(few, broker))
+        usage = deliver(log, broker, envs[who])
+        rates[log, who].append(RECORDS / usage.wall_s)
+        peak_mb = max(peak_mb, usage.peak_mb if who == "ours" else 0)
+    rate = {key: statistics.median(each) for key, each in rates.items()}
+    for work, log, baseline, name, least in [
+        (WORK, completed, statistics.median(legacy), "legacy method", 40),
+        ("The same", completed, rate[completed, "release"], "the release", 0.9),
+        ("With one in ten failed", mixed, rate[mixed, "release"], "the release", 0.9),
+        ("The same", mixed, rate[completed, "ours"], "all completed", 0.85),
+    ]:
+        yield Figure(
+            work=work,
+            unit="records/s",
+            ours=rate[log, "ours"],
+            baseline=baseline,
+            baseline_name=name,
+            target=str(least),
+            met=rate[log, "ours"] >= least * baseline,
+        )
     yield Figure(work="Its memory", unit="MB", ours=peak_mb, target="200", met=peak_mb <= 200)
-    yield Figure(
-        work="The same",
-        unit="records/s",
-        ours=rate,
-        baseline=statistics.median(released),
-        baseline_name="the release",
-        target="0.9",
-        met=rate >= 0.9 * statistics.median(released),
-    )
 
 
-def deliver(scratch: Path, broker: Broker, env: dict[str, str]) -> Usage:
-    exchange = broker.new_exchange()
-    command = [*FINISHD, "run", "--once", "--lsf", scratch / "lsb.acct"]
+def deliver(log: Path, broker: Broker, env: dict[str, str]) -> Usage:
+    exchange, scratch = broker.new_exchange(), log.parent
+    command = [*FINISHD, "run", "--once", "--lsf", log]
     usage = run_timed(command, settings(scratch, broker, exchange) | env)
     wait_until(lambda: broker.depth(f"{exchange}.finished") == RECORDS)
     with broker.channel() as channel:
