@@ -21,7 +21,8 @@ _FINDERS = (
     secret_forms.after_phrases,
     secret_forms.named_values,
 )
-_LONGEST_REMEMBERED = 300
+_LONGEST_REMEMBERED = 420
+"""Enough for a line of evidence, which is masked when it is quoted and when it leaves."""
 _JOINT = re.compile(r"[\s=:,<(]")
 """What stands between a secret and the name that gives it away."""
 _FINDERS_IN_A_WORD = (secret_forms.private_keys, secret_forms.tokens)

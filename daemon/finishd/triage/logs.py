@@ -26,6 +26,7 @@ from finishd_parsers.joblog.cycles import cycle_in_name
 
 __all__ = ["Analysis", "Cycle", "Limits", "Log", "Scanner", "SchedulerView", "analyze"]
 
+_CHUNKS_SEEN_WHOLE = 3
 _REPEATS_TO_STOP = 3
 _NOT_FAULTS = (Cause.PREEMPTED, Cause.REQUEUED)
 
@@ -129,10 +130,13 @@ def _divide(
 ) -> Division[Cycle]:
     """The first way of dividing the log that gives several cycles. Only its end can tell which."""
     scans = scanner.scan_all(stream)
-    first = list(itertools.islice(scans, 2))
-    if len(first) == 1 and not any(Marker.RUN in line.markers for line in first[0][1]):
+    first = list(itertools.islice(scans, _CHUNKS_SEEN_WHOLE + 1))
+    has_runs = any(Marker.RUN in line.markers for _, lines in first for line in lines)
+    if len(first) <= _CHUNKS_SEEN_WHOLE and not has_runs:
         del ways[1:]  # A short log is seen whole, and this one cannot be divided into runs.
-    for chunk, lines in itertools.chain(first, scans):
+    scans = itertools.chain(iter(first), scans)
+    del first  # Its chunks are freed once they have been fed.
+    for chunk, lines in scans:
         if exclude_nvrx:
             lines = [line for line in lines if not line.is_nvrx_chatter]
         for way in ways:
@@ -157,8 +161,7 @@ def _merge(timelines: list[Timeline]) -> Timeline:
         merged.hits += timeline.hits
         merged.report += timeline.report
         merged.exits += timeline.exits
-        merged.tail += timeline.tail
-        merged.before_the_end += timeline.before_the_end
+        merged.ends += timeline.ends
         merged.last_place += timeline.last_place
         merged.empty &= timeline.empty
         merged.follows_another |= timeline.follows_another

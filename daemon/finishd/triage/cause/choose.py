@@ -70,9 +70,10 @@ def _weigh(finding: Finding, live: list[Hit], timeline: Timeline, failed: bool |
         finding.note("ending", "a failure" if finding.failed else "the log shows none")
         ending = _left_unharmed(live)
         errors = _reasons_to_fail(errors, live, timeline, finding.failed, ending)
-    errors.sort(key=sort_key)
+    tiers = {hit: tier_of(hit) for hit in errors}
+    errors.sort(key=lambda hit: sort_key(hit, tiers[hit]))
     for hit in errors:
-        tier = tier_of(hit)
+        tier = tiers[hit]
         finding.note("rank", f"{tier.band.name.lower()}, burst {hit.burst}: {tier.name}", hit)
     finding.root = errors[0] if errors else ending
     if errors:

@@ -100,6 +100,8 @@ def _says_more(later: Hit, first: Hit) -> bool:
 
 def _followers(hits: list[Hit]) -> set[Hit]:
     """NCCL aborts a rank that has lost its peers, and the launcher then names that rank."""
+    if not any(hit.rank and hit.cause is Cause.USER_CODE for hit in hits):
+        return set()
     dropped, witnesses = set(), set()
     for hit in hits:
         if hit.role is not Role.SYMPTOM or hit.is_mild:

@@ -97,6 +97,7 @@ TIERS = (
     Tier("other symptom", Band.ECHO, lambda h: h.role is Role.SYMPTOM and not h.is_mild),
     Tier("another's failure", Band.ECHO, lambda h: True),
 )
+_ECHOES = tuple(tier for tier in TIERS if tier.band is Band.ECHO)
 _SURVIVED = Tier("seemed survived", Band.DOUBTFUL, lambda h: True)
 
 
@@ -104,12 +105,13 @@ def tier_of(hit: Hit) -> Tier:
     """`hit` is an error, or a symptom that names a cause."""
     if seems_survived(hit):
         return _SURVIVED
-    return next(t for t in TIERS if t.holds(hit) and (t.band is Band.ECHO or not hit.is_mild))
+    # The bands before ECHO are for errors alone.
+    tiers = TIERS if hit.role in ERRORS and not hit.is_mild else _ECHOES
+    return next(tier for tier in tiers if tier.holds(hit))
 
 
-def sort_key(hit: Hit) -> tuple[int, int, int, int]:
+def sort_key(hit: Hit, tier: Tier) -> tuple[int, int, int, int]:
     """The least is the root."""
-    tier = tier_of(hit)
     if tier is _SURVIVED:
         return tier.band, not hit.is_grave, hit.burst, hit.place
     return tier.band, hit.burst, TIERS.index(tier), hit.place

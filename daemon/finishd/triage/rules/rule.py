@@ -151,5 +151,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
 def named_in(match: re.Match[str], name: str) -> str | None:
     """The group of that name in whichever alternative of a rule's pattern matched."""
-    groups = match.groupdict().items()
-    return next((text for key, text in groups if text and key.partition("_")[0] == name), None)
+    for key in match.re.groupindex:
+        if key.partition("_")[0] == name and (text := match[key]):
+            return text
+    return None

@@ -1,13 +1,13 @@
 """A line that a rule matches, with all that the later steps may ask of it."""
 
-import functools
 import re
-from dataclasses import dataclass
+
+import msgspec
 
 from finishd.model.verdict import Cause
 from finishd.triage.rules.rule import Role, Rule, Trait, named_in
 from finishd.triage.scan.prefixes import Speaker, speaker_of
-from finishd.triage.scan.traits import Severity, traits_of
+from finishd.triage.scan.traits import Severity, Traits
 
 RECORD_BYTES = 3000
 """So much is kept on either side of a hit."""
@@ -20,9 +20,11 @@ CONTAGIOUS = frozenset({Cause.NETWORK, Cause.HANG, Cause.NODE_FAILURE})
 """What the living see when any rank dies, for whatever reason."""
 
 
-@dataclass(kw_only=True, eq=False)
-class Hit:
+class Hit(msgspec.Struct, kw_only=True, eq=False):
     rule: Rule
+    cause: Cause
+    role: Role
+    """Both are the rule's, and here because every step of the ranking asks for them."""
     text: str
     span: tuple[int, int]
     severity: Severity
@@ -51,31 +53,42 @@ class Hit:
     above: bytes = b""
     """The text just before and after its line, where the rest of its record is."""
     below: bytes = b""
+    _traits: Traits | None = None
+    _speaker: Speaker | None = None
 
     @classmethod
     def of(cls, rule: Rule, match: re.Match[str], text: str, severity: Severity) -> "Hit":
-        node, rank = named_in(match, "node"), named_in(match, "rank")
-        return cls(rule=rule, text=text, span=match.span(), severity=severity, node=node, rank=rank)
+        return cls(
+            rule=rule,
+            cause=rule.cause,
+            role=rule.role,
+            text=text,
+            span=match.span(),
+            severity=severity,
+            node=named_in(match, "node"),
+            rank=named_in(match, "rank"),
+        )
+
+    def placed(self, file: str | None, line: int, above: bytes, below: bytes) -> "Hit":
+        """A copy that knows where it stands."""
+        return msgspec.structs.replace(
+            self, file=file, line=line, place=line, above=above, below=below, _traits=None
+        )
 
     @property
-    def cause(self) -> Cause:
-        return self.rule.cause
-
-    @property
-    def role(self) -> Role:
-        return self.rule.role
-
-    @functools.cached_property
     def traits(self) -> frozenset[Trait]:
-        """Found once, when first asked for: most of a flood's hits are dropped unasked."""
-        return traits_of(self.rule, self.text, self.span[0], self.above)
-
-    @functools.cached_property
-    def speaker(self) -> Speaker:
-        return speaker_of(self.text)
+        return frozenset(filter(self.has, Trait))
 
     def has(self, trait: Trait) -> bool:
-        return trait in self.traits
+        if self._traits is None:
+            self._traits = Traits(self.rule, self.text, self.span[0], self.above)
+        return self._traits[trait]
+
+    @property
+    def speaker(self) -> Speaker:
+        if self._speaker is None:
+            self._speaker = speaker_of(self.text)
+        return self._speaker
 
     @property
     def is_fatal(self) -> bool:

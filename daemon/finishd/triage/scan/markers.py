@@ -1,12 +1,12 @@
 """Lines that are no evidence themselves, but divide a log or tell how to read the evidence."""
 
-from enum import Enum, auto
+from enum import StrEnum, auto
 
 from finishd.triage.rules.vocabulary import TERMS
 from finishd_parsers.joblog.cycles import CYCLE_MARKER, RUN_MARKER
 
 
-class Marker(Enum):
+class Marker(StrEnum):
     """The vocabulary has the words of each, unless a parser does."""
 
     CYCLE = auto()
@@ -42,7 +42,7 @@ class Marker(Enum):
 
     @property
     def pattern(self) -> str:
-        return _OF_PARSERS.get(self) or TERMS[f"marker.{self.name.lower()}"].pattern
+        return _OF_PARSERS.get(self) or TERMS[f"marker.{self}"].pattern
 
 
 _OF_PARSERS = {Marker.CYCLE: CYCLE_MARKER, Marker.RUN: RUN_MARKER}

@@ -1,5 +1,6 @@
 """The prefixes that launchers and libraries put before a line, and who they say printed it."""
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -49,6 +50,7 @@ def speaker_of(line: str) -> Speaker:
     )
 
 
+@functools.lru_cache(maxsize=64)
 def without_prefix(line: str) -> str:
     """The line as the program wrote it, before launchers labelled it."""
     prefix = _PREFIX.match(line)

@@ -1,7 +1,9 @@
 """What the vocabulary makes of a line: a quotation or a complaint, how severe, and its traits."""
 
 import re
-from enum import Enum, auto
+import sys
+from collections.abc import Callable
+from enum import StrEnum, auto
 
 from finishd.model.verdict import Action, Cause
 from finishd.triage.rules.rule import Role, Rule, Trait
@@ -13,7 +15,7 @@ _PREFIX_CHARS = 80
 _ABOVE_BYTES = 1500
 
 
-class Severity(Enum):
+class Severity(StrEnum):
     FATAL = auto()
     """Said as programs say their last words."""
     PLAIN = auto()
@@ -23,10 +25,8 @@ class Severity(Enum):
 
 def is_quoted(line: str, at: int) -> bool:
     """Whether the text at `at` is source code, a setting, a help text or a data sample."""
-    code = TERMS["quoted.code"]
-    if code.is_in(line) or code.is_in(without_prefix(line)):
-        return True
-    if TERMS["quoted.help"].is_in(without_prefix(line)):
+    code, bare = TERMS["quoted.code"], without_prefix(line)
+    if code.is_in(line) or code.is_in(bare) or TERMS["quoted.help"].is_in(bare):
         return True
     if TERMS["quoted.code_after_prefix"].search(line, 0, at + 1):
         return True
@@ -60,7 +60,7 @@ def severity_of(line: str, at: int) -> Severity:
     exception = _EXCEPTION.search(line)
     if TERMS["severity.warning"].search(line, 0, min(at, exception.start()) if exception else at):
         return Severity.MILD
-    if is_uncaught(line):  # Its message may say anything.
+    if exception and is_uncaught(line):  # Its message may say anything.
         return Severity.FATAL
     if TERMS["severity.survived"].is_in(line):
         return Severity.MILD
@@ -68,42 +68,64 @@ def severity_of(line: str, at: int) -> Severity:
     return Severity.FATAL if fatal else Severity.PLAIN
 
 
-def traits_of(rule: Rule, line: str, at: int, above: bytes = b"") -> frozenset[Trait]:
-    """Those that the rule gives, and those that the words show. `at` is where the match starts."""
+class Traits(dict[Trait, bool]):
+    """Whether a line has each trait, by its rule or its words. Each is found when first asked for.
 
-    def says(term: str, start: int = 0, end: int = len(line)) -> bool:
-        return TERMS[f"trait.{term}"].search(line, start, end) is not None
+    `at` is where the rule's match starts, and `above` is the text before the line.
+    """
 
-    given, cause, role = rule.traits, rule.cause, rule.role
-    users = cause is Cause.USER_CODE
-    relayed = _relays_exit(line, at)
-    exception = _EXCEPTION.is_in(line)
-    bug = Trait.BUG in given or (users and not relayed and says("bug"))
-    crash = Trait.CRASH in given or says("crash")
-    about_peers = Trait.ABOUT_PEERS in given or relayed or (not bug and says("about_peers", at))
-    if role is Role.GENERAL and not (exception or bug or crash or about_peers):
-        # An abort has its reason above it.
-        about_peers = TERMS["trait.peers_above"].is_in(above[-_ABOVE_BYTES:].decode())
-    shown = {
-        Trait.BUG: bug,
-        Trait.CRASH: crash,
-        Trait.ABOUT_PEERS: about_peers,
-        Trait.BROKEN_GPU: cause is Cause.GPU_HARDWARE and says("broken_gpu"),
-        Trait.LOST_PEER: _is_vague_network(rule) and says("lost_peer") and not says("network"),
-        Trait.SETUP: says("setup"),
-        Trait.EXCEPTION: exception,
-        Trait.UNCAUGHT: says("uncaught", 0, _PREFIX_CHARS),
-        Trait.PROBE: says("probe"),
-        Trait.HEADER: users and role is not Role.CAUSE and says("header"),
-        Trait.UNDERLYING: says("underlying"),
-        Trait.OWN: crash or bug or (exception and not about_peers),
-        Trait.VAGUE: _is_catch_all(rule) and not (bug or crash or says("self_check")),
-        Trait.TASK_EXIT: role is Role.SYMPTOM and says("task_exit"),
-        Trait.ABOUT_TASKS: Trait.LAUNCHER in given and says("about_tasks"),
-        Trait.ANNOUNCES: line.rstrip().endswith(":"),
-        Trait.INDENTED: line[:1].isspace(),
-    }
-    return frozenset(given).union(trait for trait, holds in shown.items() if holds)
+    def __init__(self, rule: Rule, line: str, at: int, above: bytes) -> None:
+        self.rule, self.line, self.at, self.above = rule, line, at, above
+
+    def __missing__(self, trait: Trait) -> bool:
+        shown = _SHOWN.get(trait)
+        holds = self[trait] = trait in self.rule.traits or (shown is not None and shown(self))
+        return holds
+
+    def says(self, term: str, start: int = 0, end: int = sys.maxsize) -> bool:
+        return TERMS[f"trait.{term}"].search(self.line, start, end) is not None
+
+
+def _is_bug(t: Traits) -> bool:
+    return t.rule.cause is Cause.USER_CODE and t.says("bug") and not _relays_exit(t.line, t.at)
+
+
+def _is_about_peers(t: Traits) -> bool:
+    if _relays_exit(t.line, t.at) or (not t[Trait.BUG] and t.says("about_peers", t.at)):
+        return True
+    if t.rule.role is not Role.GENERAL or t[Trait.EXCEPTION] or t[Trait.BUG] or t[Trait.CRASH]:
+        return False
+    # An abort has its reason above it.
+    return TERMS["trait.peers_above"].is_in(t.above[-_ABOVE_BYTES:].decode())
+
+
+_SHOWN: dict[Trait, Callable[[Traits], bool]] = {
+    Trait.BUG: _is_bug,
+    Trait.CRASH: lambda t: t.says("crash"),
+    Trait.ABOUT_PEERS: _is_about_peers,
+    Trait.BROKEN_GPU: lambda t: t.rule.cause is Cause.GPU_HARDWARE and t.says("broken_gpu"),
+    Trait.LOST_PEER: lambda t: (
+        _is_vague_network(t.rule) and t.says("lost_peer") and not t.says("network")
+    ),
+    Trait.SETUP: lambda t: t.says("setup"),
+    Trait.EXCEPTION: lambda t: _EXCEPTION.is_in(t.line),
+    Trait.UNCAUGHT: lambda t: t.says("uncaught", 0, _PREFIX_CHARS),
+    Trait.PROBE: lambda t: t.says("probe"),
+    Trait.HEADER: lambda t: (
+        t.rule.cause is Cause.USER_CODE and t.rule.role is not Role.CAUSE and t.says("header")
+    ),
+    Trait.UNDERLYING: lambda t: t.says("underlying"),
+    Trait.OWN: lambda t: (
+        t[Trait.CRASH] or t[Trait.BUG] or (t[Trait.EXCEPTION] and not t[Trait.ABOUT_PEERS])
+    ),
+    Trait.VAGUE: lambda t: (
+        _is_catch_all(t.rule) and not (t[Trait.BUG] or t[Trait.CRASH] or t.says("self_check"))
+    ),
+    Trait.TASK_EXIT: lambda t: t.rule.role is Role.SYMPTOM and t.says("task_exit"),
+    Trait.ABOUT_TASKS: lambda t: t[Trait.LAUNCHER] and t.says("about_tasks"),
+    Trait.ANNOUNCES: lambda t: t.line.rstrip().endswith(":"),
+    Trait.INDENTED: lambda t: t.line[:1].isspace(),
+}
 
 
 def _relays_exit(line: str, at: int) -> bool:

@@ -1,6 +1,6 @@
 """What one cycle of one log says, kept in bounded memory."""
 
-import dataclasses
+import functools
 import re
 from collections import deque
 from dataclasses import dataclass, field
@@ -47,10 +47,8 @@ class Timeline:
     hits: list[Hit] = field(default_factory=list)
     report: list[Hit] = field(default_factory=list)
     exits: list[Exit] = field(default_factory=list)
-    tail: list[Evidence] = field(default_factory=list)
-    """The last lines since any progress."""
-    before_the_end: list[str] = field(default_factory=list)
-    """More of the last lines, whatever progress they show."""
+    ends: list[LastLines] = field(default_factory=list)
+    """Of each log. They are read only if no rule explains the cycle."""
     last_place: int = 0
     empty: bool = True
     follows_another: bool = False
@@ -65,6 +63,16 @@ class Timeline:
     reason: str | None = None
     first_line: int = 1
     """Where the attempt was found to begin."""
+
+    @functools.cached_property
+    def tail(self) -> list[Evidence]:
+        """The last lines since any progress."""
+        return [line for end in self.ends for line in end.lines()]
+
+    @property
+    def before_the_end(self) -> list[str]:
+        """More of the last lines, whatever progress they show."""
+        return [row for end in self.ends for row in end.rows()]
 
 
 class TimelineBuilder:
@@ -86,7 +94,7 @@ class TimelineBuilder:
         self._exits = Exits()
         self._timeline.exits = self._exits.all
         self._aftermath: Aftermath | None = None
-        self._tail = LastLines()
+        self._tail = LastLines(self._file)
         self._hits: dict[tuple[str, Severity], list[tuple[int, Hit]]] = {}
         self._count = 0
         self._recent: deque[Hit] = deque(maxlen=16)
@@ -129,11 +137,8 @@ class TimelineBuilder:
     def place(self, hit: Hit, span: Span) -> Hit:
         """A copy of the scanner's hit, which several timelines may be given."""
         chunk, start, end = span
-        number = chunk.line_at(start)
         above, below = chunk.rows(start - RECORD_BYTES, start), chunk.rows(end, end + RECORD_BYTES)
-        return dataclasses.replace(
-            hit, line=number, place=number, file=self._file, above=above, below=below
-        )
+        return hit.placed(self._file, chunk.line_at(start), above, below)
 
     def report(self, hits: list[Hit]) -> None:
         self._timeline.report = hits
@@ -154,9 +159,9 @@ class TimelineBuilder:
             timeline.last_step = Evidence(
                 line=steps.last_line, text=steps.recent[-1].text, file=self._file
             )
-        timeline.tail = self._tail.lines(steps.last_line, self._file)
-        timeline.before_the_end = self._tail.rows()
-        timeline.last_place = timeline.tail[-1].line if timeline.tail else steps.last_line
+        self._tail.since_line = steps.last_line
+        timeline.ends = [self._tail]
+        timeline.last_place = last[0].line if (last := self._tail.lines(1)) else steps.last_line
         timeline.progress = steps.progress(self._last_checkpoint)
         timeline.iterated = steps.iterations > 0
         timeline.loaded = self._resumes

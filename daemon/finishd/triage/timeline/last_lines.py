@@ -1,6 +1,8 @@
 """The end of a log, kept as places in its last two chunks."""
 
+import itertools
 from collections import deque
+from collections.abc import Iterator
 
 from finishd.model.verdict import Evidence
 from finishd.triage.timeline.progress import Span
@@ -10,7 +12,9 @@ _END_BYTES = 8192
 
 
 class LastLines:
-    def __init__(self) -> None:
+    def __init__(self, file: str | None) -> None:
+        self.since_line = 0
+        self._file = file
         self._spans: deque[Span] = deque(maxlen=_LINES)
 
     def add(self, span: Span) -> None:
@@ -23,19 +27,23 @@ class LastLines:
             while len({id(each.chunk) for each in spans}) > 2:
                 spans.popleft()
 
-    def lines(self, since_line: int, file: str | None) -> list[Evidence]:
-        lines: list[Evidence] = []
+    def lines(self, most: int = _LINES) -> list[Evidence]:
+        """Those from `since_line` on that are not blank."""
+        return list(itertools.islice(self._last_first(), most))[::-1]
+
+    def _last_first(self) -> Iterator[Evidence]:
+        last = None
         for chunk, start, end in reversed(self._spans):
-            end = start + len(chunk.data[start:end].rstrip())
-            while end > start and len(lines) < _LINES:
+            end = _without_blanks(chunk.data, start, end)
+            while end > start:
                 low, _ = chunk.bounds(end - 1)
                 number, text = chunk.line_at(low), chunk.text(low, end)
-                if number < since_line:
-                    return lines[::-1]
-                if text.strip() and not (lines and lines[-1].line == number):
-                    lines.append(Evidence(line=number, text=text.rstrip(), file=file))
+                if number < self.since_line:
+                    return
+                if text.strip() and number != last:
+                    last = number
+                    yield Evidence(line=number, text=text.rstrip(), file=self._file)
                 end = low - 1
-        return lines[::-1]
 
     def rows(self) -> list[str]:
         """The last few kilobytes, unnumbered."""
@@ -43,3 +51,11 @@ class LastLines:
             return []
         chunk, _, end = self._spans[-1]
         return chunk.data[max(end - _END_BYTES, 0) : end].decode().split("\n")
+
+
+def _without_blanks(data: bytes, start: int, end: int) -> int:
+    """Where `data[start:end].rstrip()` ends, without a copy of it all."""
+    low = max(end - _END_BYTES, start)
+    if kept := len(data[low:end].rstrip()):
+        return low + kept
+    return start + len(data[start:low].rstrip())

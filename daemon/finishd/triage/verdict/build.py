@@ -42,7 +42,7 @@ class Cycle(msgspec.Struct, frozen=True, kw_only=True):
     reason: str | None = None
     """What Slurm gave as its reason for cancelling."""
     traits: frozenset[Trait] = frozenset()
-    """Those of the root cause's line."""
+    """Those that the root cause's rule gives."""
     without_gpu: tuple[str, ...] | None = None
     """If the program found no GPU: on which nodes, as far as the log says."""
     excerpt: tuple[Evidence, ...] = ()
@@ -103,7 +103,7 @@ def build_verdict(
         checkpoint_saved=timeline.saved,
         consequences=tuple(consequences[:8]),
         reason=timeline.reason and mask_secrets(timeline.reason),
-        traits=root.traits if root else frozenset(),
+        traits=frozenset(root.rule.traits if root else ()),
         without_gpu=nodes_without_gpu(finding, timeline.exits, nodes),
         excerpt=excerpt,
         trace=tuple(finding.trace),
@@ -218,13 +218,13 @@ def _excerpt(finding: Finding, timeline: Timeline) -> tuple[Evidence, ...]:
 def _quote(hit: Hit) -> Evidence:
     # Masking comes before cutting, which could part a secret from the name that gives it away.
     text = mask_secrets(hit.text)
-    start = len(mask_secrets(hit.text[: hit.span[0]])) - _EVIDENCE_CHARS // 2
-    return Evidence(line=hit.line, text=_cut(text, start), file=hit.file)
+    at = len(mask_secrets(hit.text[: hit.span[0]])) if len(text) > _EVIDENCE_CHARS else 0
+    return Evidence(line=hit.line, text=_cut(text, at - _EVIDENCE_CHARS // 2), file=hit.file)
 
 
 def _masked(line: Evidence) -> Evidence:
     text = mask_secrets(line.text)
-    word = failure_in(text)
+    word = failure_in(text) if len(text) > _EVIDENCE_CHARS else None
     return msgspec.structs.replace(line, text=_cut(text, word.start() - 100 if word else 0))
 
 
