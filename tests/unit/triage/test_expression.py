@@ -36,8 +36,12 @@ def test_every_shipped_expression_finds_in_its_samples_what_python_does():
         r"(?#a|b)node",
         r"(<)?node(?(1)>| )",
         r"zz|",
+        r"node +\d+ of \d{1,3}: ?DISK",
+        r"e(?: \d)+\|",
+        r"node (?:\d\d|x)$",
+        r"disk\ 4[|]\(",
     ],
 )
 def test_so_does_an_odd_one(pattern):
-    for line in ("node 3 of 3: DISK", "the disk 4|(of", "<node>", "é node 12", ""):
+    for line in ("node 3 of 3: DISK", "the disk 4|(of", "<node>", "é node 12", "node ٣٣", ""):
         assert found(Expression(pattern).search(line)) == found(re.search(pattern, line))

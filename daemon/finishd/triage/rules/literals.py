@@ -15,6 +15,7 @@ _TOKEN = re.compile(
       | (?P<nothing> \(\?[a-z]+\) | \\[bBAZ] | [$^] )
       | (?: (?P<close> \) )
           | \[ (?P<pair> [A-Za-z]{2} ) \]
+          | (?P<unseen> \\d | [ ] )
           | \[ \^? \]? (?: [^\]\\] | \\. )* \]
           | \\ (?: x.. | u.{4} | U.{8} | N\{.*?\} | \d+ | . )
           | .
@@ -23,6 +24,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_STRUCTURE = re.compile(r"[()|]|\[\^?\]?(?:[^\]\\]|\\.)*\]|\\.", re.DOTALL)
 _VERBOSE = re.compile(r"\(\?[a-z]*x[a-z-]*[:)]")
 _FLAGS = re.compile(r"(?:\(\?[a-z]+\))*")
 _UNREAD = re.compile(r"\(\?(?:P=|\(|#)")
@@ -35,10 +37,15 @@ _WORTHLESS = (False, 0, -1, 0)
 
 
 class Branch(NamedTuple):
-    """One alternative of a pattern. A match holds one of each of `needs`, the rarest first."""
+    """One alternative of a pattern. A match's shape holds one of each of `needs`, rarest first."""
 
     pattern: str
     needs: list[list[str]]
+
+
+def shape_of(text: str) -> str:
+    """Lower-case ASCII without digits and spaces: the same on every rank and at every step."""
+    return text.lower().encode("ascii", "ignore").translate(None, b"0123456789 ").decode()
 
 
 def branches_of(pattern: str) -> list[Branch]:
@@ -48,11 +55,11 @@ def branches_of(pattern: str) -> list[Branch]:
     flags = _FLAGS.match(pattern)
     start = head = flags.end() if flags else 0
     depth, parts = 0, []
-    for token in _TOKEN.finditer(pattern):
-        depth += (pattern[token.start()] == "(" and not token["nothing"]) - bool(token["close"])
-        if token["bar"] and not depth:
+    for token in _STRUCTURE.finditer(pattern):
+        if token[0] == "|" and not depth:
             parts.append(pattern[start : token.start()])
             start = token.end()
+        depth += (token[0] == "(") - (token[0] == ")")
     parts.append(pattern[start:])
     if any(map(_NUMBERED.search, parts[1:])):  # Only the first keeps the numbers of its groups.
         return [Branch(pattern, [])]
@@ -60,7 +67,7 @@ def branches_of(pattern: str) -> list[Branch]:
 
 
 def _branch(pattern: str) -> Branch:
-    whole = _read(pattern, "")
+    whole = _read(pattern, "", in_shape=True)
     needs = [each for each in whole.offered if all(each)] if whole else []
     return Branch(pattern, sorted(needs, key=lambda each: (-min(_shortest(each), 4), len(each))))
 
@@ -75,13 +82,26 @@ def required_literals(pattern: str, avoid: str = "") -> list[str]:
     return list(dict.fromkeys(literals)) if _shortest(literals) >= 2 else []
 
 
-def _read(pattern: str, avoid: str) -> "_Group | None":
+def ends_of(literals: list[str], text: str) -> list[int]:
+    """The rising offsets just after each of `literals` in `text`."""
+    ends = []
+    for literal in literals:
+        start = text.find(literal) if literal in text else -1
+        while start >= 0:
+            ends.append(start + len(literal))
+            start = text.find(literal, start + 1)
+    ends.sort()
+    return ends
+
+
+def _read(pattern: str, avoid: str, *, in_shape: bool = False) -> "_Group | None":
     if _VERBOSE.search(pattern):
         return None
     group, outer = _Group(avoid), []
-    for text, opening, bar, nothing, close, pair, repeat in _TOKEN.findall(pattern):
+    for text, opening, bar, nothing, close, pair, unseen, repeat in _TOKEN.findall(pattern):
         if text:
-            group.extend([(_unescape(text) if "\\" in text else text).lower()])
+            plain = _unescape(text) if "\\" in text else text
+            group.extend([shape_of(plain) if in_shape else plain.lower()])
         elif bar:
             group.end_branch()
         elif opening:
@@ -92,7 +112,7 @@ def _read(pattern: str, avoid: str) -> "_Group | None":
             group.add_group(inner, repeat)
         elif pair and not repeat and pair[0].lower() == pair[1].lower():
             group.extend([pair[0].lower()])
-        elif not nothing:
+        elif not (nothing or (unseen and in_shape)):
             group.end_run()
     group.end_branch()
     return None if outer else group

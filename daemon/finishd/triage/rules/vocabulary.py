@@ -2,7 +2,7 @@
 
 import functools
 import re
-import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -44,14 +44,17 @@ class Term(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         return re.compile(self.pattern)
 
     @functools.cached_property
-    def _searcher(self) -> Expression | re.Pattern[str]:
-        return self.regex if self.at_start else Expression(self.pattern)
+    def expression(self) -> Expression:
+        return Expression(self.pattern)
 
-    def search(self, text: str, start: int = 0, end: int = sys.maxsize) -> re.Match[str] | None:
-        return self._searcher.search(text, start, end)
+    @functools.cached_property
+    def search(self) -> Callable[..., re.Match[str] | None]:
+        """Takes a text, and optionally a start and an end."""
+        # Python's `search` tries a `^` before several alternatives at every character.
+        return self.regex.match if self.at_start else self.expression.search
 
     def is_in(self, text: str) -> bool:
-        return self._searcher.search(text) is not None
+        return self.search(text) is not None
 
 
 class _Vocabulary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -142,10 +142,9 @@ def opening_of(span: Span) -> bytes | None:
 def _last_first(gap: bytes) -> Iterator[bytes]:
     """Its lines, less the rest of a launcher's help text. A progress bar is one line."""
     rows = gap.split(b"\n")
-    border = TERMS["tail.box"]
-    boxed = [
-        n for n, row in enumerate(rows[:_BOX_ROWS]) if border.is_in(row[-_ROW_CHARS:].decode())
-    ]
+    border, head = TERMS["tail.box"], [row[-_ROW_CHARS:] for row in rows[:_BOX_ROWS]]
+    suits = border.expression.suits(b"\n".join(head).decode())
+    boxed = [n for n, row in enumerate(head) if border.is_in(row.decode())] if suits else []
     for row in reversed(rows[boxed[-1] + 1 :] if boxed else rows):
         if row := row.rstrip().rpartition(b"\r")[2][:_ROW_CHARS]:
             yield row
