@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.errors import InputError
+from finishd.triage.cache import own_cache
 from finishd.triage.logs import Analysis, Cycle, Limits, Log, Scanner, analyze
 from finishd.triage.rules.load import load_rules
 
@@ -17,13 +18,16 @@ if TYPE_CHECKING:
     from finishd.triage.llm import Model
 
 _CYCLES_FOR_THE_MODEL = 5
+# Whoever asks about a few logs should not wait for what only repays itself over many.
+_LOGS_BEFORE_COMPILING = 20
 
 
 class Analyzer:
     """The rules and the model of one configuration."""
 
     def __init__(self, config: Config) -> None:
-        self._scanner = Scanner(load_rules(config.triage.rules_path))
+        self._scanner = Scanner(load_rules(config.triage.rules_path), own_cache())
+        self._logs_read = 0
         self._config = config
         self._model: Model | None = None
 
@@ -37,6 +41,9 @@ class Analyzer:
         on_read: Callable[[int], None] | None = None,
     ) -> Analysis:
         """`name` is a path, or `-` for standard input."""
+        if self._logs_read == _LOGS_BEFORE_COMPILING:
+            self._scanner.fill_cache()
+        self._logs_read += 1
         with _open(name) as file:
             analysis = analyze(
                 self._scanner,
@@ -53,7 +60,7 @@ class Analyzer:
         return replace(analysis, cycles=(*earlier, *map(self._with_model, latest)))
 
     def _with_model(self, cycle: Cycle) -> Cycle:
-        if not cycle.excerpt:
+        if not (cycle.excerpt and self._config.llm.enabled):
             return cycle
         from finishd.triage.llm import Model
         from finishd.triage.llm.verdict import with_opinion

@@ -2,17 +2,24 @@
 
 import functools
 import re
+import sys
 from collections.abc import Iterable, Iterator
 
 from finishd_parsers.text import decode, narrowed
 
 BLOCK_BYTES = 1024**2
+SAMPLE_BYTES = 32 * 1024
+
+WHOLE_LINE_BYTES = 1000
+"""Of a longer line, only so much is read on either side of a place."""
 
 DIGITS = b"0123456789"
 """A line without them is its shape, which is the same on every rank and at every step."""
 
 _PIECE_BYTES = 64 * 1024
-_WINDOW = 1000
+_SAMPLE_PIECES = 8
+_FEW_BYTES, _COUNTED_BYTES = 1024, 16 * 1024
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _ESCAPES = re.compile(
     rb"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[()]B)"
 )
@@ -36,19 +43,22 @@ class Chunk:
             raw if self._characters is None else self._characters.encode("ascii", "replace")
         )
         self._first_line = first_line
+        self._last_line: int | None = None
         self._counted = (0, first_line)
         self.data = self._lines.replace(b"\r", b"\n") if b"\r" in raw else self._lines
 
     def bounds(self, position: int) -> tuple[int, int]:
         """The line that holds `position`, or the part of a very long line around it."""
-        low, high = max(position - _WINDOW, 0), min(position + _WINDOW, len(self.data))
-        end = self.data.find(b"\n", position, high)
-        return self.data.rfind(b"\n", low, position) + 1 or low, high if end < 0 else end
+        data, high = self.data, position + WHOLE_LINE_BYTES
+        low = position - WHOLE_LINE_BYTES if position > WHOLE_LINE_BYTES else 0
+        end = data.find(b"\n", position, high)
+        return data.rfind(b"\n", low, position) + 1 or low, min(high, len(data)) if end < 0 else end
 
     def text(self, start: int, end: int) -> str:
         if self._characters is None:
             return self.data[start:end].decode()
-        return decode(self._characters[start:end].encode(errors="surrogateescape"))
+        text = self._characters[start:end]
+        return decode(text.encode(errors="surrogateescape")) if _UNDECODED.search(text) else text
 
     def rows(self, start: int, end: int) -> bytes:
         """As `data`, but with the carriage returns, so that its lines can be numbered."""
@@ -59,18 +69,23 @@ class Chunk:
         known, line = self._counted
         if position < known - position:
             known, line = 0, self._first_line
+        if self._last_line and len(self.data) - position < abs(position - known):
+            known, line = len(self.data), self._last_line
         if position < known:
-            line -= count_lines(self._lines[position:known])
+            line -= count_lines(self._lines, position, known)
         else:
-            line += count_lines(self._lines[known:position])
+            line += count_lines(self._lines, known, position)
         self._counted = (position, line)
+        if position == len(self.data):
+            self._last_line = line
         return line
 
 
 def _characters(raw: bytes) -> str:
     """Only for counting and cutting: few lines of a log are ever worth decoding."""
-    # A log that was copied out of a web page has no-break spaces.
-    return raw.decode("utf-8-sig", "surrogateescape").replace("\xa0", " ")
+    # A log that was copied out of a web page has no-break spaces, and one that was joined from
+    # several files may have a byte order mark before any line.
+    return raw.decode(errors="surrogateescape").replace("\xa0", " ").replace("\ufeff", "")
 
 
 def first_of_each_shape(data: bytes) -> dict[int, bytes]:
@@ -91,9 +106,25 @@ def first_of_each_shape(data: bytes) -> dict[int, bytes]:
     return firsts
 
 
-def count_lines(data: bytes) -> int:
-    # On lines of a log's length this is quicker than bytes.count, which does not use memchr.
-    return len(data) - len(data.replace(b"\n", b""))
+def sample_of(data: bytes) -> str:
+    """Pieces from all over, since a log's end is unlike the rest."""
+    if len(data) < SAMPLE_BYTES:
+        return ""
+    size = SAMPLE_BYTES // _SAMPLE_PIECES
+    stride = (len(data) - size) // (_SAMPLE_PIECES - 1)
+    return "\n".join(data[n * stride : n * stride + size].decode() for n in range(_SAMPLE_PIECES))
+
+
+def count_lines(data: bytes, start: int = 0, end: int = sys.maxsize) -> int:
+    if end - start < _FEW_BYTES:
+        return data.count(b"\n", start, end)
+    # On lines of a log's length `replace` is quicker than `count`, which does not use memchr.
+    # Small pieces are copied within the processor's cache.
+    lines, end = 0, min(end, len(data))
+    for low in range(start, end, _COUNTED_BYTES):
+        piece = data[low : min(low + _COUNTED_BYTES, end)]
+        lines += len(piece) - len(piece.replace(b"\n", b""))
+    return lines
 
 
 def chunks(blocks: Iterable[bytes], first_line: int = 1) -> Iterator[Chunk]:
@@ -110,8 +141,10 @@ def chunks(blocks: Iterable[bytes], first_line: int = 1) -> Iterator[Chunk]:
             rest += block
             continue
         cut = cut or block.rfind(b"\r") + 1
-        chunk = Chunk(b"".join((rest, memoryview(block)[: cut or None])), next_line())
-        rest = block[cut:] if cut else block[-_WINDOW:]
+        as_it_is = not rest and cut == len(block)
+        raw = block if as_it_is else b"".join((rest, memoryview(block)[: cut or None]))
+        chunk = Chunk(raw, next_line())
+        rest = block[cut:] if cut else block[-WHOLE_LINE_BYTES:]
         yield chunk
     if rest:
         line = next_line()

@@ -3,15 +3,20 @@
 import bisect
 import itertools
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 
+import msgspec
+
+from finishd.triage.cache import Cache
+from finishd.triage.rules.expression import Shortlist, expression_of
 from finishd.triage.rules.rule import Role, Rule, Trait
-from finishd.triage.scan.chunks import DIGITS, Chunk, first_of_each_shape
+from finishd.triage.scan.chunks import Chunk, first_of_each_shape
 from finishd.triage.scan.hit import ERRORS, Hit
 from finishd.triage.scan.markers import DIVIDERS, Marker
-from finishd.triage.scan.search import Matcher, Search
+from finishd.triage.scan.matcher import Matcher
+from finishd.triage.scan.places import Places
+from finishd.triage.scan.search import Search
 from finishd.triage.scan.steps import StepSearch
 from finishd.triage.scan.traits import Severity, is_nvrx_chatter, is_quoted, severity_of
 
@@ -19,15 +24,17 @@ from finishd.triage.scan.traits import Severity, is_nvrx_chatter, is_quoted, sev
 _FIRST, _FIRST_SYMPTOMS, _LAST = 40, 10, 6
 _VETOES_BEFORE_SHORTCUT = 32
 _MARGIN = 400
-_THREADS = 2
+_LONG = 3 * _MARGIN
+# A line that is ruled out by its shape costs this much less than one that has to be read.
+_UNSUITED_PER_MISS = 10
+_CHUNKS_UNAIDED, _CHUNKS_AHEAD = 4, 1
 _CONTEXT_BYTES = 4096
 _ODD_LINES = 200
 _FATAL_TRAITS = frozenset({Trait.BUG, Trait.CRASH})
 _ROLE_ORDER = {role: order for order, role in enumerate(Role)}
 
 
-@dataclass(slots=True, kw_only=True)
-class Line:
+class Line(msgspec.Struct, kw_only=True):
     """A line that has a hit, markers or both. `start` and `end` are offsets in its chunk."""
 
     text: str
@@ -44,66 +51,78 @@ class Line:
         return not self.markers and is_nvrx_chatter(self.text)
 
 
-@dataclass(slots=True)
 class _Pass:
-    chunk: Chunk
-    lines: dict[int, Line | None] = field(default_factory=dict)
-    vetoed_shapes: set[bytes] = field(default_factory=set)
+    def __init__(self, chunk: Chunk) -> None:
+        self.chunk = chunk
+        self.places = Places(chunk)
+        self.lines: dict[int, Line | None] = {}
+        self.vetoed_shapes: set[int] = set()
+        self.misses: defaultdict[int, int] = defaultdict(int)
 
 
 class Scanner:
     """A set of rules, ready for use. Build it once; threads may share it."""
 
-    def __init__(self, rules: Iterable[Rule]) -> None:
+    def __init__(self, rules: Iterable[Rule], cache: Cache | None = None) -> None:
         rules = tuple(rules)
         self._harmless = [rule for rule in rules if rule.role is Role.HARMLESS]
         self.hints = [rule for rule in rules if rule.role is Role.HINT]
-        self.steps = StepSearch([rule for rule in rules if rule.role is Role.STEP])
+        self.steps = StepSearch([rule for rule in rules if rule.role is Role.STEP], cache)
         unsought = (Role.HARMLESS, Role.HINT, Role.STEP)
         self._sought: list[Marker | Rule] = [*Marker, *(r for r in rules if r.role not in unsought)]
         self._patterns = [each.pattern for each in self._sought]
         self._dividers = {index for index, marker in enumerate(Marker) if marker in DIVIDERS}
-        self._search = Search(self._patterns)
-        self._harmless_search = Search([rule.pattern for rule in self._harmless])
+        self._search = Search(self._patterns, cache)
+        self._harmless_shortlist = Shortlist([rule.pattern for rule in self._harmless])
         self._match = Matcher().search
+
+    def fill_cache(self) -> None:
+        """Spend a second, once for these rules, to make the scanning of varied logs quicker."""
+        self._search.exact.fill_cache()
 
     def scan(self, chunk: Chunk) -> list[Line]:
         """The lines that matter, in order."""
         survey, size = self._search.survey(chunk.data), len(chunk.data)
         state = _Pass(chunk)
-        for index in self._dividers & survey.ends.keys():
-            self._confirm(state, index, survey.between(index, 0, size), limit=size)
+
+        def places(index: int, low: int, high: int, step: int = 1) -> Iterator[int]:
+            ends = survey.between(index, low, high, step)
+            return state.places.settled(self._patterns[index], ends, low, high, step)
+
+        for index in sorted(self._dividers & survey.ends.keys()):
+            self._confirm(state, index, places(index, 0, size), limit=size)
         fences = sorted({0, *state.lines, size})
         flooded: set[int] = set()
-        for index in (each for each in survey.ends if each not in self._dividers):
+        for index in sorted(survey.ends.keys() - self._dividers):
             first = _FIRST_SYMPTOMS if self._role(index) is Role.SYMPTOM else _FIRST
             for low, high in survey.stretches(index, fences):
-                if reached := self._confirm(state, index, survey.between(index, low, high), first):
-                    self._confirm(state, index, survey.between(index, reached, high, -1), _LAST)
+                if reached := self._confirm(state, index, places(index, low, high), first):
+                    self._confirm(state, index, places(index, reached, high, -1), _LAST)
                     self._search.unused(index, len(survey.ends[index]))
                     flooded.add(index)
         self._find_odd_lines(state, {index for index in flooded if self._role(index) in ERRORS})
+        self._search.missed(state.misses)
         return [line for _, line in sorted(state.lines.items()) if line]
 
     def scan_all(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, list[Line]]]:
         """`scan` for each. Hyperscan works without the GIL, so a long log is scanned ahead."""
         chunks = iter(chunks)
-        for chunk in itertools.islice(chunks, 2):
+        for chunk in itertools.islice(chunks, _CHUNKS_UNAIDED):
             yield chunk, self.scan(chunk)
-        if (third := next(chunks, None)) is None:
+        if (further := next(chunks, None)) is None:
             return
         from concurrent.futures import Future, ThreadPoolExecutor
 
         ahead: deque[tuple[Chunk, Future[list[Line]]]] = deque()
-        depth = _THREADS
-        with ThreadPoolExecutor(_THREADS, "scan") as pool:
-            for chunk in itertools.chain([third], chunks):
+        depth = _CHUNKS_AHEAD
+        with ThreadPoolExecutor(1, "scan") as pool:
+            for chunk in itertools.chain([further], chunks):
                 ahead.append((chunk, pool.submit(self.scan, chunk)))
                 while len(ahead) > depth:
                     oldest, scan = ahead.popleft()
                     yield oldest, (lines := scan.result())
                     # Each match needs the GIL, so in a flood threads only hinder each other.
-                    depth = 0 if len(lines) >= _FIRST_SYMPTOMS + _LAST else _THREADS
+                    depth = 0 if len(lines) >= _FIRST_SYMPTOMS + _LAST else _CHUNKS_AHEAD
             yield from ((chunk, scan.result()) for chunk, scan in ahead)
 
     def matching_rules(self, text: str) -> list[Rule]:
@@ -131,41 +150,45 @@ class Scanner:
         starts = list(rows)
         ends = list(itertools.accumulate(len(row) + 1 for row in rows.values()))
         found = self._search.candidates(b"\n".join(rows.values()))
-        for index in flooded & found.keys():
+        for index in sorted(flooded & found.keys()):
             places = ((bisect.bisect(ends, offset), offset) for offset in found[index])
             offsets = (starts[at] + offset - (at and ends[at - 1]) for at, offset in places)
-            self._confirm(state, index, offsets, _ODD_LINES)
+            settled = state.places.settled(self._patterns[index], offsets, 0, len(data))
+            self._confirm(state, index, settled, _ODD_LINES)
 
     def _confirm(self, state: _Pass, index: int, ends: Iterable[int], limit: int) -> int | None:
         """Examine candidates until `limit` lines count. Returns the last, if it stopped early."""
-        chunk, pattern = state.chunk, self._patterns[index]
+        chunk, pattern, places = state.chunk, self._patterns[index], state.places
         kept = misses = vetoes = low = high = 0
         reached = None
+        unsuited: set[int] = set()
         for offset in ends:
-            if low <= offset - 1 < high:
+            if low < offset <= high:
                 continue
-            low, high = start, end = chunk.bounds(offset - 1)
-            if end - start > 3 * _MARGIN:
-                low, high = start + _MARGIN, end - _MARGIN
-            shape = b""
-            if vetoes > _VETOES_BEFORE_SHORTCUT:
-                shape = chunk.data[start:end].translate(None, DIGITS)
-                if shape in state.vetoed_shapes:
-                    continue
+            start, end, shape = places[offset]
+            low, high = (start + _MARGIN, end - _MARGIN) if end - start > _LONG else (start, end)
+            if shape in unsuited:
+                misses += 1
+                continue
+            shortcut = vetoes > _VETOES_BEFORE_SHORTCUT
+            if shortcut and shape in state.vetoed_shapes:
+                continue
             text = chunk.text(start, end)
             if not self._match(pattern, text):
-                misses += 1
+                misses += _UNSUITED_PER_MISS
+                if not expression_of(pattern).suits(text):
+                    unsuited.add(shape)
                 continue
             if start not in state.lines:
                 state.lines[start] = self._examine(chunk, text, start, end)
             if state.lines[start] is None:
                 vetoes += 1
-                state.vetoed_shapes.add(shape)
+                if shortcut:
+                    state.vetoed_shapes.add(shape)
             elif (kept := kept + 1) == limit:
                 reached = offset
                 break
-        if misses:
-            self._search.missed(index, misses)
+        state.misses[index] += misses // _UNSUITED_PER_MISS
         return reached
 
     def _examine(self, chunk: Chunk, text: str, start: int, end: int) -> Line | None:
@@ -200,8 +223,8 @@ class Scanner:
         return Hit.of(rule, match, text, severity)
 
     def _excuses(self, text: str) -> list[tuple[Rule, re.Match[str]]]:
-        found = self._harmless_search.candidates(text.encode("ascii", "replace"))
-        return self._ranked([self._harmless[index] for index in sorted(found)], text)
+        suiting = self._harmless_shortlist.suiting(text)
+        return self._ranked([self._harmless[index] for index in suiting], text) if suiting else []
 
     def _ranked(
         self, rules: list[Rule], text: str, around: bytes = b""
@@ -213,7 +236,7 @@ class Scanner:
             and not (rule.unless and self._match(rule.unless, text))
             and (not rule.context or self._match(rule.context, around.decode() or text))
         ]
-        return sorted(
-            matches,
-            key=lambda each: (-each[0].priority, _ROLE_ORDER[each[0].role], -len(each[1][0])),
+        matches.sort(
+            key=lambda each: (-each[0].priority, _ROLE_ORDER[each[0].role], -len(each[1][0]))
         )
+        return matches

@@ -1,24 +1,24 @@
 """Find and read the lines that report a step of progress."""
 
-import contextlib
 import functools
-import itertools
 import re
-import threading
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import hyperscan
 
+from finishd.triage.cache import Cache
+from finishd.triage.rules.expression import Shortlist
 from finishd.triage.rules.rule import Rule, named_in
 from finishd.triage.rules.vocabulary import TERMS
-from finishd.triage.scan.search import Matcher
+from finishd.triage.scan.chunks import WHOLE_LINE_BYTES
+from finishd.triage.scan.database import EXACT, Database, compile_all, recall
+from finishd.triage.scan.matcher import Matcher
 from finishd_parsers.joblog.iterations import Iteration, parse_iteration
 from finishd_parsers.joblog.stamps import Stamp, parse_stamp
 
 # Python can search this much in the time that Hyperscan takes to compile.
 _BYTES_BEFORE_COMPILING = 64 * 1024
-_FLAGS = hyperscan.HS_FLAG_MULTILINE | hyperscan.HS_FLAG_PREFILTER
 _LINE_CHARS = 600
 
 
@@ -46,24 +46,28 @@ class Step(NamedTuple):
 class StepSearch:
     """The rules of the role `step`. Threads may share it."""
 
-    def __init__(self, rules: Sequence[Rule]) -> None:
+    def __init__(self, rules: Sequence[Rule], cache: Cache | None = None) -> None:
         self.rules = sorted(rules, key=lambda rule: -rule.priority)
+        self._shortlist = Shortlist([rule.pattern for rule in self.rules])
         self._match = Matcher().search
-        self._bytes_searched = 0
-        self._lock = threading.Lock()
+        self._cache = cache
+        self._bytes_until_compiling = _BYTES_BEFORE_COMPILING
 
     def read(self, text: str) -> Step | None:
         """Of several rules that match, each gives what those of higher priority leave open."""
         if record := parse_iteration(text):
             return Step(text, record.number, record.total, record.time_ms, record)
         text = text[:_LINE_CHARS]
+        rules = [self.rules[index] for index in self._shortlist.suiting(text)]
+        if not rules or TERMS["progress.not_work"].is_in(text):
+            return None
         matches = [
             match
-            for rule in self.rules
+            for rule in rules
             if (match := self._match(rule.pattern, text))
             and not (rule.unless and self._match(rule.unless, text))
         ]
-        if not matches or TERMS["progress.not_work"].is_in(text):
+        if not matches:
             return None
         counter = next((match for match in matches if named_in(match, "step")), None)
         step, total, epoch = (
@@ -73,20 +77,38 @@ class StepSearch:
         time_ms = next(filter(None, map(_time_ms, matches)), None)
         return Step(text, step, total, time_ms, None, epoch)
 
-    def ends(self, data: bytes, *, first_only: bool = False) -> list[int]:
+    def ends(self, data: bytes) -> list[int]:
         """Rising offsets in ASCII `data`, just after where a step may stand."""
-        self._bytes_searched += len(data)
-        if self._bytes_searched <= _BYTES_BEFORE_COMPILING or self._database is None:
-            return list(itertools.islice(self._ends_by_hand(data), 1 if first_only else None))
-        ends: list[int] = []
+        if (database := self._database_for(data)) is None:
+            return list(self._ends_by_hand(data))
+        return database.scan(data).get(0, [])
 
-        def note(_id: int, _start: int, offset: int, _flags: int, _context: object) -> bool:
-            ends.append(offset)
-            return first_only
+    def is_in(self, data: bytes) -> bool:
+        if (database := self._database_for(data)) is None:
+            return any(self._ends_by_hand(data))
+        return database.first_end(data) is not None
 
-        with self._lock, contextlib.suppress(hyperscan.ScanTerminated):
-            self._database.scan(data, match_event_handler=note)
-        return sorted(ends)
+    def ends_by_line(self, data: bytes) -> list[int]:
+        """`ends` for a few kilobytes, with only the first in each line that is read whole.
+
+        A line full of measurements matches again at each, which takes most of the time.
+        """
+        if (database := self._database_for(data)) is None:
+            return list(self._ends_by_hand(data))
+        ends, start, view = [], 0, memoryview(data)
+        while (offset := database.first_end(view[start:])) is not None:
+            end = start + offset
+            low = data.rfind(b"\n", 0, end - 1) + 1
+            start = data.find(b"\n", end - 1) + 1 or len(data)
+            if start - low < WHOLE_LINE_BYTES:
+                ends.append(end)
+            else:
+                ends += database.scan(data[low:start], low).get(0, [])
+        return ends
+
+    def _database_for(self, data: bytes) -> Database | None:
+        self._bytes_until_compiling -= len(data)
+        return self._database if self._bytes_until_compiling < 0 else None
 
     def _ends_by_hand(self, data: bytes) -> Iterator[int]:
         start = 0
@@ -97,14 +119,13 @@ class StepSearch:
             start += len(row) + 1
 
     @functools.cached_property
-    def _database(self) -> hyperscan.Database | None:
-        database = hyperscan.Database()
+    def _database(self) -> Database | None:
+        owners = {(rule.pattern, EXACT): [0] for rule in self.rules}
         try:
-            expressions = [rule.pattern.encode() for rule in self.rules]
-            database.compile(expressions, list(range(len(expressions))), flags=_FLAGS)
+            compiled = recall(list(owners), self._cache) or compile_all(list(owners), self._cache)
         except hyperscan.error:
             return None
-        return database
+        return Database(owners, compiled)
 
 
 def step_named_in(match: re.Match[str]) -> int | None:

@@ -7,9 +7,9 @@ from finishd.model.verdict import Action, Cause, Evidence
 from finishd.triage.rules.rule import Role, Rule, Trait
 from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.hit import RECORD_BYTES, Hit
+from finishd.triage.scan.matcher import Matcher
 from finishd.triage.scan.prefixes import speaker_of, without_prefix
 from finishd.triage.scan.scanner import Scanner
-from finishd.triage.scan.search import Matcher
 from finishd.triage.scan.traits import (
     Severity,
     complaint_in,

@@ -49,8 +49,8 @@ class Steps:
     def note(self, span: Span) -> None:
         chunk, start, end = span
         glance = chunk.data[start : min(end, start + _FIRST_WINDOW_BYTES)]
-        if self._search.ends(glance, first_only=True) or (
-            len(glance) < end - start and self._search.ends(chunk.data[start:end], first_only=True)
+        if self._search.is_in(glance) or (
+            len(glance) < end - start and self._search.is_in(chunk.data[start:end])
         ):
             self.count += len(self._unread) == self._unread.maxlen
             self._unread.append(span)
@@ -107,7 +107,7 @@ class Steps:
         size, in_vain = _FIRST_WINDOW_BYTES, 0
         while before > first and in_vain < _MOST_IN_VAIN:
             low = max(chunk.data.rfind(b"\n", first, max(before - size, first)) + 1, first)
-            for end in reversed(self._search.ends(chunk.data[low:before])):
+            for end in reversed(self._search.ends_by_line(chunk.data[low:before])):
                 if low + end <= before and in_vain < _MOST_IN_VAIN:
                     before, line_end = chunk.bounds(low + end - 1)
                     if step := self._search.read(chunk.text(before, line_end)):
