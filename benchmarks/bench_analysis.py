@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import FINISHD, Figure, Usage, run_timed
@@ -12,6 +14,7 @@ from tests.support.release import unpack_release
 
 MAKE_LOG = Path(__file__).parents[1] / "tests" / "lab" / "make-training-log"
 ANALYZE = [*FINISHD, "analyze", "--no-llm", "--json"]
+NO_CACHE = {"XDG_CACHE_HOME": os.devnull}
 ERROR = b"[rank3]: RuntimeError: CUDA error: uncorrectable ECC error encountered\n"
 PATTERNS = r"""
 CUDA out of memory; uncorrectable ECC error; Xid.*: \d+; fallen off the bus; NVLink.*error
@@ -33,13 +36,13 @@ def run(scratch: Path) -> Iterator[Figure]:
     yield from _growth("Every line an error", scratch / "errors.log", ERROR)
     yield from _growth("One line", scratch / "line.log", b"lorem ipsum dolor sit amet ")
     (scratch / "small.log").write_bytes(ERROR)
-    yield _against("Analyse a small log", [scratch / "small.log"], release, most=1, rounds=15)
+    yield from _against("Analyse a small log", [scratch / "small.log"], release, most=1, rounds=15)
     yield from _real_logs(release)
     logs = [scratch / f"failed-{number}.log" for number in range(200)]
     for number, log in enumerate(logs):
         size_mb = f"{0.9 + number / 1000:.3f}"
         subprocess.check_output([sys.executable, MAKE_LOG, size_mb, log])
-    yield _against("Analyse 200 failed logs of 1 MB", logs, release, most=0.33)
+    yield from _against("Analyse 200 failed logs of 1 MB", logs, release, most=0.33)
 
 
 def _real_logs(release: Mapping[str, str]) -> Iterator[Figure]:
@@ -48,36 +51,46 @@ def _real_logs(release: Mapping[str, str]) -> Iterator[Figure]:
         print("Real logs skipped: set REAL_LOGS to a folder of *.log files.", file=sys.stderr)
         return
     size_mb = sum(log.stat().st_size for log in logs) / 1e6
-    yield _against(f"Analyse {len(logs)} real logs, {size_mb:.0f} MB", logs, release, most=0.33)
+    yield from _against(
+        f"Analyse {len(logs)} real logs, {size_mb:.0f} MB", logs, release, most=0.33
+    )
 
 
 def _against(
     work: str, logs: list[Path], release: Mapping[str, str], *, most: float, rounds: int = 5
-) -> Figure:
-    """The least CPU time of each. They take turns, so that a busy machine slows both."""
-    turns = [
-        [run_timed([*ANALYZE, *logs], env).cpu_s for env in ({}, release)] for _ in range(rounds)
-    ]
-    ours, released = map(min, zip(*turns, strict=True))
-    return Figure(
+) -> Iterator[Figure]:
+    """The least CPU time of each. They take turns, so that a busy machine slows all.
+
+    In each round the first run has an empty cache, and the next has what the first left there.
+    """
+    turns = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            cache = {"XDG_CACHE_HOME": folder}
+            envs = (cache, cache, release, NO_CACHE)
+            turns.append([run_timed([*ANALYZE, *logs], env).cpu_s for env in envs])
+    first, ours, released, uncached = map(min, zip(*turns, strict=True))
+    figure = Figure(
         work=f"{work}: CPU time",
         unit="s",
         ours=ours,
         baseline=released,
         baseline_name="the release",
-        target=f"at most {most}",
-        met=ours <= most * released,
     )
+    yield replace(figure, target=f"at most {most}", met=ours <= most * released)
+    yield replace(figure, work="The first run, which fills the cache", ours=first)
+    yield replace(figure, work="With nowhere to keep a cache", ours=uncached)
 
 
 def _training_log(log: Path, release: Mapping[str, str]) -> Iterator[Figure]:
     truth = json.loads(subprocess.check_output([sys.executable, MAKE_LOG, "500", log]))
-    verdict = json.loads(subprocess.check_output([*ANALYZE, log]))["verdict"]
+    output = subprocess.check_output([*ANALYZE, log], env=os.environ | NO_CACHE)
+    verdict = json.loads(output)["verdict"]
     assert (verdict["rank"], verdict["suspect_nodes"]) == (truth["rank"], [truth["node"]]), verdict
     patterns = [f"-e{each}" for line in PATTERNS.strip().split("\n") for each in line.split("; ")]
     assert len(patterns) == 50
     ours, ripgrep = _best([*ANALYZE, log], 3), _best(["rg", "-c", *patterns, log], 3)
-    yield _against("Analyse a 500 MB training log", [log], release, most=1)
+    yield from _against("Analyse a 500 MB training log", [log], release, most=1)
     log.unlink()
     yield Figure(
         work="Analyse a 500 MB training log",
@@ -101,7 +114,7 @@ def _growth(work: str, log: Path, unit: bytes) -> Iterator[Figure]:
     usages = []
     for size_mb in (25, 100):
         log.write_bytes(unit * (size_mb * 10**6 // len(unit)) + ERROR)
-        usages.append(run_timed([*ANALYZE, log]))
+        usages.append(run_timed([*ANALYZE, log], NO_CACHE))
     log.unlink()
     quarter, whole = usages
     for what, units, ours, baseline, most in (
@@ -120,4 +133,4 @@ def _growth(work: str, log: Path, unit: bytes) -> Iterator[Figure]:
 
 
 def _best(command: list[str | Path], times: int) -> Usage:
-    return min((run_timed(command) for _ in range(times)), key=lambda usage: usage.wall_s)
+    return min((run_timed(command, NO_CACHE) for _ in range(times)), key=lambda usage: usage.wall_s)
