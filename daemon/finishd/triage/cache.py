@@ -1,4 +1,4 @@
-"""Compiled patterns, kept between runs in a folder of the user's own.
+"""Parsed rules and compiled patterns, kept between runs in a folder of the user's own.
 
 An entry is filed under all that it is made from, so none is ever stale. Nothing of a log is kept.
 Whatever goes wrong with the folder, the caller only misses the entry.

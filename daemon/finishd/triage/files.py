@@ -26,7 +26,8 @@ class Analyzer:
     """The rules and the model of one configuration."""
 
     def __init__(self, config: Config) -> None:
-        self._scanner = Scanner(load_rules(config.triage.rules_path), own_cache())
+        cache = own_cache()
+        self._scanner = Scanner(load_rules(config.triage.rules_path, cache), cache)
         self._logs_read = 0
         self._config = config
         self._model: Model | None = None

@@ -46,6 +46,7 @@ def found(scanner, data):
 
 def test_every_sample_is_found_alike_with_the_cache_and_without(base):
     rules = load_rules()
+    assert load_rules(cache=own_cache()) == load_rules(cache=own_cache()) == rules
     plain, cached = Scanner(rules), filled(rules)
     for rule in rules:
         data = text("before", *rule.matches, *rule.ignores, "after")
@@ -93,14 +94,14 @@ def test_only_a_run_over_many_logs_compiles_the_rules_and_no_verdict_changes(bas
     for number, log in enumerate(logs):
         log.write_bytes(text(ECC if number % 2 else BUG))
     finishd("analyze", *logs[:3])
-    assert not entries(base)
+    assert len(entries(base)) == 1
 
     def verdicts(**env):
         return finishd("analyze", "--json", *logs, env=env).stdout
 
     expected = verdicts(XDG_CACHE_HOME=os.devnull)
     assert verdicts() == expected
-    assert len(entries(base)) == 1
+    assert len(entries(base)) == 2
     assert verdicts() == expected
     for entry in entries(base):
         entry.write_bytes(entry.read_bytes()[:-100])

@@ -4,16 +4,18 @@ A site's rule with the id of a shipped one replaces the keys that it gives, and 
 turns a rule off. A site's new rules have priority 10 unless they say otherwise.
 """
 
+import contextlib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from finishd.errors import ConfigError
-from finishd.files.toml import read_toml
+from finishd.files.toml import parse_toml, read_toml
 from finishd.model.verdict import Cause
+from finishd.triage.cache import Cache
 from finishd.triage.rules.literals import required_literals
 from finishd.triage.rules.rule import RULE_TRAITS, Role, Rule
 from finishd.triage.rules.vocabulary import VOCABULARY, family_traits
@@ -26,9 +28,9 @@ _GROUP = re.compile(r"\(\?P<(node|rank|epoch|step|total|seconds|ms|rate)>")
 _LEADING_FLAGS = re.compile(r"\(\?([ims]+)\)")
 
 
-def load_rules(site_dir: Path | None = None) -> tuple[Rule, ...]:
+def load_rules(site_dir: Path | None = None, cache: Cache | None = None) -> tuple[Rule, ...]:
     """The enabled rules: the library's, changed by those in `site_dir`."""
-    rules = {table["id"]: _convert(table) for table in _tables(LIBRARY)}
+    rules = {table["id"]: _convert(table) for table in _tables(LIBRARY, cache)}
     for table in _tables(site_dir) if site_dir is not None else ():
         if shipped := rules.get(table["id"]):
             inherited = msgspec.structs.asdict(shipped)
@@ -69,16 +71,14 @@ def _are_all_warnings(samples: tuple[str, ...]) -> bool:
     )
 
 
-def _tables(folder: Path) -> Iterator[dict[str, Any]]:
+def _tables(folder: Path, cache: Cache | None = None) -> Iterator[dict[str, Any]]:
     try:
         paths = sorted(path for path in folder.iterdir() if path.suffix.lower() == ".toml")
     except OSError as error:
         raise ConfigError(f"{folder}: cannot read the rules folder: {error.strerror}") from None
     seen: dict[str, Path] = {}
-    for path in paths:
-        if path.name.startswith(".") or path == VOCABULARY:
-            continue
-        document = read_toml(path, "the rules")
+    paths = [path for path in paths if not path.name.startswith(".") and path != VOCABULARY]
+    for path, document in zip(paths, _documents(paths, cache), strict=True):
         tables = document.pop("rule", [])
         if document or not isinstance(tables, list):
             raise ConfigError(f"{path}: every rule must start with a [[rule]] line")
@@ -89,6 +89,23 @@ def _tables(folder: Path) -> Iterator[dict[str, Any]]:
                 raise ConfigError(f"{path}: rule {table['id']} is also in {seen[table['id']]}")
             seen[table["id"]] = path
             yield table | {"file": str(path)}
+
+
+def _documents(paths: list[Path], cache: Cache | None) -> Iterable[dict[str, Any]]:
+    """Parsing the library takes a tenth of the time for a small log."""
+    if cache is None:
+        return (read_toml(path, "the rules") for path in paths)
+    try:
+        sources = {path: path.read_bytes() for path in paths}
+    except OSError:
+        return _documents(paths, None)  # Which says what is wrong.
+    source = msgspec.msgpack.encode(["toml", *sources.values()])
+    if kept := cache.read(source):
+        with contextlib.suppress(msgspec.DecodeError):
+            return msgspec.json.decode(kept, type=list[dict[str, Any]])
+    documents = [parse_toml(raw, path, ConfigError) for path, raw in sources.items()]
+    cache.write(source, msgspec.json.encode(documents))
+    return documents
 
 
 def _convert(table: dict[str, Any]) -> Rule:
