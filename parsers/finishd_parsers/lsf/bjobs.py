@@ -6,7 +6,7 @@ from datetime import datetime, tzinfo
 import msgspec
 
 from finishd_parsers.text import decode
-from finishd_parsers.times import parse_time, parse_yearless
+from finishd_parsers.times import parse_time, parse_yearless, to_utc
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # `Dec 20 16:25 L`; with LSB_DISPLAY_YEAR, `Dec 20 16:25:03 2026 L`.
@@ -36,13 +36,18 @@ def parse_bjobs(data: bytes) -> list[dict[str, str]]:
 
 
 def parse_bjobs_time(text: str, zone: tzinfo, now: datetime) -> datetime | None:
-    """To the minute, which is all that bjobs gives by default."""
+    """In UTC, to the minute, which is all that bjobs gives by default.
+
+    In an hour that the clock repeats, a local time would not equal its own stored copy.
+    """
     if not (match := _TIME.match(text)):
         return None
     month, day, clock = _MONTHS.index(match[1]) + 1, int(match[2]), f"{match[3]}:00"
     if match[5]:
-        return parse_time(f"{match[5]}-{month:02}-{day:02}T{clock}", zone)
-    return parse_yearless(month, day, clock, zone, now)
+        moment = parse_time(f"{match[5]}-{month:02}-{day:02}T{clock}", zone)
+    else:
+        moment = parse_yearless(month, day, clock, zone, now)
+    return moment and to_utc(moment)
 
 
 def parse_bjobs_second(text: str) -> str:
