@@ -3,12 +3,17 @@
 import contextlib
 import os
 import signal
+import threading
 
+from finishd.broker.consumer import Consumer
+from finishd.config.amqp import AmqpConfig
+from finishd.model.message import encode, finished_message
 from tests.support import labs
 from tests.support.commands import finishd, running
 from tests.support.labs import wait_until
 from tests.support.llm import after_release, blames_last_line, mock_llm
 from tests.support.records import slurm_record
+from tests.support.verdicts import ending
 
 WORDS = [
     "alpha",
@@ -35,6 +40,24 @@ def consumers(rabbit, queue):
 
 def test_a_worker_needs_a_broker():
     assert "--amqp-url" in finishd("worker", status=2).stderr
+
+
+def test_a_consumer_outlives_a_queue_that_is_deleted_and_declared_again(rabbit, monkeypatch):
+    monkeypatch.setattr("finishd.broker.consumer._IDLE_S", 0.6)
+    exchange = rabbit.new_exchange()
+    queue, amqp = f"{exchange}.triage", AmqpConfig(url=rabbit.url, exchange=exchange)
+    consumer = Consumer(amqp, "triage", threading.Event(), prefetch=5)
+    consumer.start()
+    with contextlib.closing(consumer):
+        for job_id in "123":
+            wait_until(lambda: consumers(rabbit, queue), 30, "the consumer")
+            with rabbit.channel() as channel:
+                channel.queue_delete(queue)
+                channel.queue_declare(queue, durable=True, arguments={"x-queue-type": "quorum"})
+            rabbit.publish("", queue, encode(finished_message(ending(job_id=job_id))))
+            (delivery,) = wait_until(lambda: consumer.take(1), 30, "the message")
+            assert delivery.message.data.job_id == job_id
+            delivery.ack()
 
 
 def test_a_killed_worker_loses_no_verdict_and_poison_is_dead_lettered(rabbit, tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +21,13 @@ from finishd.model.message import Message, decode
 
 log = structlog.get_logger()
 
+_IDLE_S = 20
+"""After so long with nothing to do, subscribe anew.
+
+If a queue is deleted and declared again at once, RabbitMQ 3.10 moves its consumers to the new
+queue without a word, and keeps back what it has counted as delivered to them.
+"""
+
 
 @dataclass(frozen=True, eq=False)
 class Delivery:
@@ -28,12 +36,15 @@ class Delivery:
     message: Message
     _channel: Channel
     _tag: int
+    _unsettled: set["Delivery"]
 
     def ack(self) -> None:
+        self._unsettled.discard(self)
         with contextlib.suppress(AMQPError, OSError):
             self._channel.basic_ack(self._tag)
 
     def dead_letter(self, reason: str) -> None:
+        self._unsettled.discard(self)
         _dead_letter(self._channel, self._tag, reason)
 
 
@@ -59,6 +70,8 @@ class Consumer(Link):
         self._wake = wake
         self._prefetch = prefetch
         self._arrived: deque[Delivery] = deque()
+        self._unsettled: set[Delivery] = set()
+        self._heard_at = 0.0
         self._ended = threading.Event()
 
     def take(self, limit: int) -> list[Delivery]:
@@ -76,15 +89,21 @@ class Consumer(Link):
         with pika.Connection(self._parameters, work_queue_maxsize=self._prefetch + 10) as link:
             channel = link.channel()
             queue = self._declare(link, channel)
-            channel.basic_qos(prefetch_count=self._prefetch)
-            channel.add_on_cancel_callback(lambda *_: ended.set())
-            channel.basic_consume(queue, self._on_message)
+            self._subscribe(channel, queue, ended)
             self._connected()
             while channel.is_open and not self._closing.is_set() and not ended.wait(0.5):
-                pass
+                if not self._unsettled and time.monotonic() - self._heard_at > _IDLE_S:
+                    channel.close()
+                    self._subscribe(channel := link.channel(), queue, ended)
         self._arrived.clear()
         if not self._closing.is_set():
             raise OSError(f"the connection was lost, or the broker ended the delivery from {queue}")
+
+    def _subscribe(self, channel: Channel, queue: str, ended: threading.Event) -> None:
+        self._unsettled, self._heard_at = set(), time.monotonic()
+        channel.basic_qos(prefetch_count=self._prefetch)
+        channel.add_on_cancel_callback(lambda *_: ended.set())
+        channel.basic_consume(queue, self._on_message)
 
     def _declare(self, connection: pika.Connection, channel: Channel) -> str:
         if isinstance(self._queue, str):
@@ -98,8 +117,12 @@ class Consumer(Link):
 
     def _on_message(self, channel: Channel, method: Basic.Deliver, _: object, body: bytes) -> None:
         assert method.delivery_tag is not None
+        self._heard_at = time.monotonic()
         try:
-            self._arrived.append(Delivery(decode(body), channel, method.delivery_tag))
+            delivery = Delivery(decode(body), channel, method.delivery_tag, self._unsettled)
         except msgspec.DecodeError as error:
             _dead_letter(channel, method.delivery_tag, f"not a finishd message: {error}")
+        else:
+            self._unsettled.add(delivery)
+            self._arrived.append(delivery)
         self._wake.set()
