@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.measure import Figure
 from benchmarks.timed_logs import Run, runs_in
-from finishd.model.running import Word
+from finishd.model.job_words import Word
 from finishd.triage.rules.load import load_rules
 from finishd.triage.scan.scanner import Scanner
 from tests.support.watching import Job

@@ -11,11 +11,11 @@ from zoneinfo import ZoneInfo
 
 from finishd.errors import InputError
 from finishd.model import message
-from finishd.model.job_note import is_quiet, note_in, with_note
-from finishd.model.running import Word, stall_in
+from finishd.model.job_note import note_in, with_note
+from finishd.model.job_words import Word, consent_in, globs_in, is_quiet, stall_in
 from finishd.nvrx import results_of
 from finishd.schedulers import detect_scheduler
-from finishd.schedulers.jobs import absolute_globs, consent_in, globs_in
+from finishd.schedulers.jobs import absolute_globs
 from finishd.triage.collectives.analysis import analyze
 from finishd.triage.collectives.trace import trace_of
 from finishd.triage.logs import Limits

@@ -60,10 +60,10 @@ def test_ids_paths_and_consent_outlive_masking(tmp_path):
         return json_lines(done.stdout)[0]
 
     plain = run("plain")
-    ending = run("secret", name=NAME, description=f"token={SECRET},finishd:no-restart")
+    ending = run("secret", name=NAME, description=f"token={SECRET},finishd:restart=no")
     assert ending["id"] == plain["id"]
     assert ending["data"]["workdir"] == ending["data"]["details"]["cwd"] == str(folder)
-    assert ending["data"]["details"]["job_description"] == "token=[masked] finishd:no-restart"
+    assert ending["data"]["details"]["job_description"] == "token=[masked] finishd:restart=no"
 
 
 @pytest.mark.parametrize(

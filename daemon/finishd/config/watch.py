@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 from finishd.config.section import PositiveSeconds, Section
-from finishd.model.running import Word, parse_stall
+from finishd.model.job_words import Word, parse_stall
 
 
 class WatchConfig(Section, frozen=True, kw_only=True):

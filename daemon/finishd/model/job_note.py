@@ -1,13 +1,8 @@
-"""The words `finishd:quiet` in a job's comment, and the note that finishd may leave there."""
+"""The note that finishd may leave in a job's comment."""
 
 import re
 
-_QUIET = re.compile(r"(?<![\w-])finishd:quiet(?![\w-])", re.IGNORECASE)
 _NOTE = re.compile(r" ?\{finishd ([^{}]{1,300})\}")
-
-
-def is_quiet(comment: str) -> bool:
-    return bool(_QUIET.search(comment))
 
 
 def note_in(comment: str) -> str | None:

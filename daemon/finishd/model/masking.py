@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from finishd.model import secret_arguments, secret_forms
+from finishd.model.job_words import wishes_in
 from finishd.model.secret_forms import MASK, Span
 
 Value = TypeVar("Value")
@@ -36,7 +37,6 @@ _IDENTITY = re.compile(
     r"|fingerprint|restart_of"
 )
 _PATH = re.compile(r"(?:\w+_)?(?:(?:std)?(?:out|err)|output|file|path|log|dir|workdir|iwd|cwd)s?")
-_CONSENT = re.compile(r"(?i)(?<![\w-])finishd:(?:no-)?restart(?![\w-])")
 
 
 def mask_secrets(text: str) -> str:
@@ -67,7 +67,7 @@ def masked(value: Value) -> Value:
             result = value | changes
     elif isinstance(value, str):
         if (text := mask_secrets(value)) != value:
-            result = _with_consent(text, value)
+            result = _with_wishes(text, value)
     elif isinstance(value, list | tuple):
         items = [masked(item) for item in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
@@ -105,9 +105,9 @@ def _text_fields(record: type[msgspec.Struct]) -> tuple[str, ...]:
     )
 
 
-def _with_consent(text: str, original: str) -> str:
+def _with_wishes(text: str, original: str) -> str:
     """In `token=abc,finishd:no-restart` the owner's refusal must outlive the token."""
-    lost = set(_CONSENT.findall(original)) - set(_CONSENT.findall(text))
+    lost = wishes_in(original) - wishes_in(text)
     return " ".join([text, *sorted(lost)])
 
 

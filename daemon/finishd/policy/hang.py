@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from finishd.config.watch import WatchConfig
-from finishd.model.running import StallLimit, Word, parse_stall
+from finishd.model.job_words import StallLimit, Word, parse_stall
 from finishd.model.watch import Doing, Rhythm, Sighting, Status, Stepped
 
 LEAST_LINES = 5

@@ -4,7 +4,7 @@ import re
 
 from finishd.model.decision import DecisionKind
 from finishd.model.ending import Ending, State
-from finishd.model.job_note import is_quiet
+from finishd.model.job_words import is_quiet
 from finishd.model.message import (
     DecisionMessage,
     IncidentMessage,

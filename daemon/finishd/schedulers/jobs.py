@@ -1,40 +1,21 @@
-"""What is the same for every scheduler's jobs: their consent, their owner and their files."""
+"""What is the same for every scheduler's jobs: their owner and their files."""
 
 import glob
-import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from finishd.model.ending import Ending, State
+from finishd.model.job_words import MOST_GLOBS
 from finishd.model.live import LiveJob, Phase
-
-# Other words take a value, so people also write finishd:restart=false.
-_CONSENT = re.compile(
-    r"(?<![\w-])finishd:(no[-_]?)?restart(=(?:false|no|off|never|0))?(?![\w-])",
-    re.IGNORECASE,
-)
-_GLOB = re.compile(r"(?<![\w-])finishd:(log|checkpoint)=([^\s,;]{1,1000})", re.IGNORECASE)
-_MOST_GLOBS = 8
-
-
-def consent_in(text: str) -> bool | None:
-    """What a job's comment or description says about restarts. A no outweighs a yes."""
-    refusals = _CONSENT.findall(text)
-    return not any(map(any, refusals)) if refusals else None
-
-
-def globs_in(text: str, word: str) -> tuple[str, ...]:
-    """Those that follow `finishd:WORD=` in a job's comment or description."""
-    return tuple(each for key, each in _GLOB.findall(text) if key.lower() == word)[:_MOST_GLOBS]
 
 
 def absolute_globs(globs: Iterable[str], job_id: str, folder: str | None) -> tuple[str, ...]:
     """`%j` stands for the job's id, and a relative glob starts at its working folder."""
     named = (each.replace("%j", glob.escape(job_id)) for each in globs)
     found = (absolute(each, folder and glob.escape(folder)) for each in named)
-    return tuple(filter(None, found))[:_MOST_GLOBS]
+    return tuple(filter(None, found))[:MOST_GLOBS]
 
 
 def recorded_job(ending: Ending) -> LiveJob:

@@ -25,12 +25,10 @@ _TIMER_NAME = r"(?<![\w-])(save|load)-checkpoint[ .]*:\s*"
 _TIMER = compile_late(rf"{_TIMER_NAME}(?:\(\s*{_NUMBER}\s*,\s*{_NUMBER}\s*\)|{_NUMBER})", _FLAGS)
 _TIMER_HEADING = compile_late(rf"{_TIMER_NAME}$", _FLAGS)
 _RANK_TIME = compile_late(rf"\srank +\d{{1,9}}: {_NUMBER}\s*$", _FLAGS)
-# torchtitan's line names no step.
-_SAVED_THIS_STEP = "finished saving the checkpoint"
 SAVED_CHECKPOINT = (
     r"(?i)successfully saved (?:local checkpoint|checkpoint (?:from|at) iteration)"
     r"|zero checkpoint saved|time spent on checkpoint saving|saved checkpoint \("
-    rf"|{_SAVED_THIS_STEP}"
+    r"|finished saving the checkpoint"
 )
 _SAVED = compile_late(SAVED_CHECKPOINT, re.ASCII)
 _SAVED_AT = compile_late(r"(?:iteration\s+|global_step|iter_|step[ =_])(\d{1,15})", _FLAGS)
@@ -108,11 +106,6 @@ def parse_rank_time_ms(line: str) -> float | None:
 def parse_effective_tflops(line: str) -> float | None:
     """Older Megatron-DeepSpeed gives each record's TFLOP/s on a line of its own."""
     return float(tflops[1]) if (tflops := _EFFECTIVE_TFLOPS.search(line)) else None
-
-
-def saved_the_current_step(line: str) -> bool:
-    """Whether this tells of a checkpoint of the step that was logged last."""
-    return _SAVED_THIS_STEP in line.lower()
 
 
 def parse_saved_checkpoint(line: str) -> SavedCheckpoint | None:

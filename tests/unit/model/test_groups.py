@@ -2,7 +2,7 @@ import pytest
 
 from finishd.model.groups import id_ranges
 from finishd.model.job_note import note_in, with_note
-from finishd.schedulers.jobs import consent_in, globs_in
+from finishd.model.job_words import consent_in, globs_in
 
 
 @pytest.mark.parametrize(

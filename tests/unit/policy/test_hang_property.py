@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from finishd.config.watch import WatchConfig
-from finishd.model.running import Word
+from finishd.model.job_words import Word
 from finishd.model.watch import Doing, Rhythm, Sighting, Status, Stepped
 from finishd.policy import hang
 

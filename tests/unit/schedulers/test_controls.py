@@ -3,6 +3,7 @@ import pwd
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -10,9 +11,9 @@ from finishd.config.schedulers import SchedulerConfig
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import Scheduler
+from finishd.model.job_words import consent_in
 from finishd.schedulers import make_control
 from finishd.schedulers.commands import Commands
-from finishd.schedulers.jobs import consent_in
 from finishd.schedulers.slurm.placement import Node, replaceable
 from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_time
 from finishd_parsers.slurm.squeue import parse_squeue
@@ -75,6 +76,11 @@ def test_bjobs_is_read_past_its_chatter_and_in_both_date_forms():
         parse_bjobs_time(text, UTC, NOW) for text in ("Dec  3 16:25 L", "Dec  3 16:25:09 2025")
     }
     assert times == {datetime(2025, 12, 3, 16, 25, tzinfo=UTC)}
+
+
+def test_a_time_in_the_hour_that_the_clock_repeats_equals_its_stored_copy():
+    started_at = parse_bjobs_time("Oct 26 02:30:00 2025", ZoneInfo("Europe/Berlin"), NOW)
+    assert started_at == datetime.fromisoformat(started_at.isoformat())
 
 
 @pytest.mark.parametrize(

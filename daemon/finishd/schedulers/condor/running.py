@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.model.ending import DEFAULT_CLUSTER, Scheduler
-from finishd.model.running import RunningJob, StallLimit, Word, parse_stall
+from finishd.model.job_words import StallLimit, Word, parse_stall
+from finishd.model.running import RunningJob
 from finishd.schedulers.commands import Commands
 from finishd.schedulers.condor import queue
 from finishd.schedulers.running import Lister

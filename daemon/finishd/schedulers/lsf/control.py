@@ -15,17 +15,11 @@ from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Changes
 from finishd.model.ending import DEFAULT_CLUSTER, Ending, Scheduler, State
-from finishd.model.job_note import is_quiet
+from finishd.model.job_words import consent_in, globs_in, is_quiet
 from finishd.model.live import LiveJob, Obstacle, Phase, Successor
 from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, Fitted, RefusedError
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.jobs import (
-    consent_in,
-    distinct_files,
-    globs_in,
-    recorded_job,
-    same_owner,
-)
+from finishd.schedulers.jobs import distinct_files, recorded_job, same_owner
 from finishd.schedulers.lsf.dependencies import Listed, Listing
 from finishd.schedulers.lsf.files import output_file
 from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_second, parse_bjobs_time

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from finishd.config.settings import Config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import DEFAULT_CLUSTER, Scheduler
+from finishd.model.job_words import stall_in
 from finishd.model.live import Phase
-from finishd.model.running import RunningJob, stall_in
+from finishd.model.running import RunningJob
 from finishd.schedulers.commands import Commands
 from finishd.schedulers.lsf.control import FIELDS, WITH_SECONDS, live_job
 from finishd.schedulers.lsf.files import output_file

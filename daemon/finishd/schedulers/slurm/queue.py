@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import State
-from finishd.model.job_note import is_quiet
+from finishd.model.job_words import consent_in, globs_in, is_quiet
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.jobs import absolute, consent_in, globs_in
+from finishd.schedulers.jobs import absolute
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for, is_plain
 from finishd_parsers.hostlist import expand_hostlist

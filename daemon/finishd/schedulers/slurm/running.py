@@ -6,8 +6,9 @@ from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.files.access import known_account
+from finishd.model.job_words import stall_in
 from finishd.model.live import LiveJob, Obstacle
-from finishd.model.running import RunningJob, stall_in
+from finishd.model.running import RunningJob
 from finishd.schedulers.running import Lister
 from finishd.schedulers.slurm import queue
 from finishd.schedulers.slurm.commands import SlurmCommands

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.model.ending import Scheduler
-from finishd.model.running import RunningJob, Word
+from finishd.model.job_words import Word
+from finishd.model.running import RunningJob
 from finishd.model.verdict import Progress, Verdict
 from finishd.model.watch import Rhythm, Standing
 from finishd.policy import hang

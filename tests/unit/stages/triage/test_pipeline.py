@@ -14,12 +14,12 @@ import pytest
 from finishd.config.load import load_config
 from finishd.config.settings import Config
 from finishd.errors import ConfigError, SchedulerUnavailableError
+from finishd.model.job_words import globs_in
 from finishd.model.live import LiveJob, Phase
 from finishd.model.message import finished_message, verdict_message
 from finishd.model.restarts import PastAttempt
 from finishd.policy.screen import refuse_nonsense
 from finishd.schedulers import make_control
-from finishd.schedulers.jobs import globs_in
 from finishd.schedulers.slurm.control import SlurmControl
 from finishd.stages import subscriptions
 from finishd.stages.triage import locate

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from finishd.config.watch import WatchConfig
-from finishd.model.running import Word
+from finishd.model.job_words import Word
 from finishd.model.verdict import Action, Cause
 from finishd.model.watch import Status
 from finishd.policy import hang

@@ -11,9 +11,10 @@ from finishd.config.load import load_config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import Scheduler
 from finishd.model.incident import IncidentKind
+from finishd.model.job_words import Word
 from finishd.model.live import LiveJob, Phase
 from finishd.model.message import decode
-from finishd.model.running import RunningJob, Word
+from finishd.model.running import RunningJob
 from finishd.schedulers import SCHEDULERS
 from finishd.schedulers.running import Lister
 from finishd.stages.watch.stage import WatchStage
