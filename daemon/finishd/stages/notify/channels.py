@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import time
 from abc import ABC, abstractmethod
 from typing import Any, cast
 from urllib.parse import quote
@@ -88,9 +89,18 @@ class _Url(Channel):
             )
 
 
-@functools.lru_cache(maxsize=256)
 def _service(url: str) -> Any:
-    """It is kept, since it remembers how fast its service may be called."""
+    """It is kept, since it remembers how fast its service may be called.
+
+    It does so by the local time, and would sleep for as long as the clock has been set back. So
+    there is a new one whenever that time has jumped, as it does when daylight time ends.
+    """
+    local_s = time.time() + time.localtime().tm_gmtoff
+    return _kept_service(url, round(local_s - time.monotonic()))
+
+
+@functools.lru_cache(maxsize=256)
+def _kept_service(url: str, _clock_offset_s: int) -> Any:
     try:
         import apprise
     except ModuleNotFoundError:
