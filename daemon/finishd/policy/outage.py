@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
+from datetime import datetime
 from typing import NamedTuple
 
 from finishd.model.incident import Ended, Incident, IncidentKind
@@ -47,13 +48,28 @@ def likeness(attempt: Ended) -> str | None:
     return attempt.sign if _may_have_lost_files(attempt) else None
 
 
-def find_outage(recent: Recent, latest: Ended) -> Outage | None:
-    """Whether the failures like `latest`, and close to it, are an outage."""
+def may_be_first(of_node: Incident, now: datetime) -> bool:
+    """A scheduler fills one node after the other, so an outage often shows on one node first."""
+    is_new = (now - of_node.began_at).total_seconds() <= WINDOW_S
+    return is_new and of_node.cause is not Cause.GPU_HARDWARE
+
+
+def find_outage(recent: Recent, latest: Ended, doubtful: Set[str] = frozenset()) -> Outage | None:
+    """Whether the failures like `latest`, and close to it, are an outage.
+
+    What has been held against the `doubtful` nodes counts too.
+    """
     if (alike := likeness(latest)) is None or latest.cause is None:
         return None
     since = latest.ended_at - WINDOW_S
     near = _near(recent, since, latest.ended_at + WINDOW_S)
-    failed = [each for each in near if not each.victim_of and likeness(each) == alike]
+    free = [
+        each
+        for each in near
+        if not each.victim_of
+        or (each.victim_of is IncidentKind.NODE and not doubtful.isdisjoint(each.nodes))
+    ]
+    failed = [each for each in free if likeness(each) == alike]
     users, nodes = {each.user for each in failed}, {node for each in failed for node in each.nodes}
     overturns = alike != latest.cause
     apart = _apart(failed)
@@ -74,7 +90,7 @@ def find_outage(recent: Recent, latest: Ended) -> Outage | None:
     if _poisson_tail(count, _usual(recent, alike, since)) > _CHANCE:
         return None
     cause = Cause.FILESYSTEM if overturns else latest.cause
-    victims = [each for each in near if not each.victim_of and _fits(each, alike, cause)]
+    victims = [each for each in free if _fits(each, alike, cause)]
     summary = (
         f"{len(failed)} jobs of {len(users)} users failed alike ({alike}) on {len(nodes)} "
         f"{'node' if len(nodes) == 1 else 'nodes'} "
@@ -116,7 +132,10 @@ def further_victims(
         for each in fitting
         if each.ended_at > passed_at
         and own.isdisjoint(each.nodes)
-        and (hits(each.job_id) == 1 or (len(users) > 1 and likeness(each) == outage.likeness))
+        and (
+            (users and hits(each.job_id) == 1)
+            or (len(users) > 1 and likeness(each) == outage.likeness)
+        )
     ]
 
 

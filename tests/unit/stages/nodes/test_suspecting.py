@@ -4,10 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from finishd.model.ending import State
+from finishd.model.incident import IncidentKind
 from finishd.model.node import Grounds, Service
 from finishd.model.verdict import Action, Cause
+from finishd.model.waiting import Trial
 from finishd.policy import baseline
-from finishd.store import incidents, nodes
+from finishd.store import incidents, nodes, waits
 from finishd.store.database import Store
 from tests.unit.stages.nodes.cluster import GPU, USERS, Cluster
 
@@ -196,3 +198,41 @@ def test_a_jobs_own_output_cannot_pose_as_the_scheduler(cluster):
         "n2", "eve", Cause.NODE_FAILURE, state=State.NODE_FAIL, details={"seen_in": "output"}
     )
     assert cluster.suspects() == []
+
+
+def lose_the_filesystem(cluster, *on):
+    return [cluster.end(node, user, Cause.FILESYSTEM) for node in on for user in USERS]
+
+
+def test_a_node_on_which_an_outage_showed_first_is_cleared(cluster):
+    cluster.work("n1 n2 n3", rounds=4)
+    first, *_ = lose_the_filesystem(cluster, "n1")
+    assert cluster.suspects() == ["n1"]
+    lose_the_filesystem(cluster, "n2", "n3")
+    (outage,) = incidents.still_open(cluster.store)
+    assert (outage.failures, outage.nodes) == (15, ("n1", "n2", "n3"))
+    assert incidents.times_hit(cluster.store, outage.incident_id, first) == 1
+    assert outage.incident_id in cluster.entry("n1").incident.closed_because
+
+
+def test_an_outage_clears_no_node_that_failed_otherwise_or_long_before(cluster):
+    cluster.work("n1 n2 n3 n4 n5", rounds=4)
+    lose_the_filesystem(cluster, "n1")
+    cluster.wait(400)
+    cluster.break_gpus("n2")
+    lose_the_filesystem(cluster, "n3", "n4", "n5")
+    assert sorted(cluster.suspects()) == ["n1", "n2"]
+
+
+@pytest.mark.parametrize("outage_is_back", [False, True])
+def test_a_rerun_that_misses_its_file_again_after_the_outage_is_at_fault_itself(
+    cluster, outage_is_back
+):
+    lose_the_filesystem(cluster, *(f"n{number}" for number in range(4)))
+    (outage,) = incidents.still_open(cluster.store, IncidentKind.OUTAGE)
+    job_id = cluster.end("n1", "ann", Cause.DATA)
+    waits.set_trial(cluster.store, outage.incident_id, Trial(passed_at=cluster.now.timestamp()))
+    if outage_is_back:
+        cluster.end("n2", "bob", Cause.FILESYSTEM)
+    cluster.end("n1", "ann", Cause.DATA, job_id=job_id)
+    assert incidents.times_hit(cluster.store, outage.incident_id, job_id) == 1 + outage_is_back
