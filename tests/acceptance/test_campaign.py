@@ -5,12 +5,16 @@ import sys
 from collections import Counter
 from types import SimpleNamespace
 
+import pytest
+
 from tests.campaign.audit import violations
 from tests.campaign.clock import find_libfaketime
 from tests.campaign.faults import lanes
+from tests.campaign.people import misdirected
 from tests.support import labs
 
 
+@pytest.mark.timeout(480)
 def test_one_fault_of_each_kind_loses_nothing_and_restarts_no_job_twice():
     labs.need_programs("rabbitmq-server", remedy="apt install rabbitmq-server")
     find_libfaketime()
@@ -44,3 +48,16 @@ def test_the_audit_names_each_kind_of_broken_promise():
         "1 with a wrong outcome: 7",
         "1 outcomes of no restart: f",
     ]
+
+
+def test_the_audit_sees_a_notice_for_the_wrong_person():
+    owners = {"7": "u7", "8": "u8"}
+    sound = [
+        ("u7", "Job 7 failed\n(the words of u7)"),
+        ("admins", "(the words of u8)"),
+        ("alice", "Job 9"),
+    ]
+    wrong = [("u7", "Job 8"), ("u7", "Job 9"), ("alice", "(the words of u8)"), ("eve", "Job 9")]
+    assert (
+        len(list(misdirected(sound + wrong, owners))) == len(list(misdirected(wrong, owners))) == 4
+    )

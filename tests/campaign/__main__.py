@@ -49,6 +49,11 @@ def summarize(world, campaign):
     print(f"faults    {campaign.struck.total()}: {listed(campaign.struck)}")
     print(f"files     {world.expired} archives deleted after reading; the full disk is {disk}")
     print(f"messages  {listed(kinds)}; repeats {world.audit.repeats:,}")
+    drained = sum(len(site.drained()) for site in world.sites)
+    mails, owners = len(world.people.mails()), len(world.people.owners)
+    print(
+        f"people    {mails:,} mails, and {owners} owners who had to hear; {drained} nodes drained"
+    )
     results = Counter(result for each in list(world.audit.outcomes.values()) for _, result in each)
     print(f"requeues  {requeues}, with the outcomes {listed(results)}")
 

@@ -11,6 +11,7 @@ import msgspec
 import pika
 
 from tests.campaign.clock import ZONE
+from tests.campaign.people import misdirected
 from tests.support.commands import FINISHD
 
 _VERDICTS = "audit"
@@ -149,6 +150,11 @@ def due_messages(log):
     return due
 
 
+def _first(message_id):
+    """A revised verdict gets a further decision."""
+    return ".".join(message_id.split(".")[:2])
+
+
 def _is_right(job_id, rerun_id, result, due):
     """Every rerun fails for good. One that finishd lost sight of must still be accounted for."""
     rerun = due.get(f"{rerun_id}.finished", "")
@@ -163,7 +169,7 @@ def violations(audit, due, requeued):
     outcomes = [(job, audit.outcomes.get(id_, [])) for id_, job in audit.restarts.items()]
     found = {
         "lost": [f"{id_} ({gist})" for id_, gist in due.items() if id_ not in received],
-        "unknown ids": [id_ for id_ in received if id_ not in due and "outcome" not in id_],
+        "unknown ids": [id_ for id_ in received if _first(id_) not in due and "outcome" not in id_],
         "changed": audit.changed + [i for i, gist in due.items() if received.get(i, gist) != gist],
         "restarted twice": [job for job, count in requeues.items() if count > 1],
         "restarted without saying so": list(requeues - audit.restarted),
@@ -175,6 +181,33 @@ def violations(audit, due, requeued):
         ],
         "outcomes of no restart": [id_ for id_ in audit.outcomes if id_ not in audit.restarts],
     }
+    return _listed(found)
+
+
+def harm_done(world):
+    """The same for what is done to running jobs, waiting jobs, nodes and people."""
+    people, sites = world.people, world.sites
+    found = {
+        "healthy and stopped": [
+            job for site in sites for job in site.running.healthy if job in site.lsf.requeued()
+        ],
+        "left waiting": [
+            f"{site.name}: {each}" for site in sites for each in _waiting(world, site)
+        ],
+        "drained past the cap": [node for site in sites for node in sorted(site.drained())[1:]],
+        "never told": people.untold(),
+        "sent to the wrong person": list(misdirected(people.mails(), people.owners)),
+    }
+    return _listed(found)
+
+
+def _waiting(world, site):
+    command = [*FINISHD, "status", "--json", *site.options_for_decisions]
+    said = subprocess.run(command, env=world.clock.env, capture_output=True)
+    return msgspec.json.decode(said.stdout)["waiting"]
+
+
+def _listed(found):
     return [
         f"{len(cases)} {what}: {', '.join(cases[:5])}" for what, cases in found.items() if cases
     ]

@@ -7,7 +7,7 @@ import traceback
 from collections import Counter
 
 from tests.campaign import faults
-from tests.campaign.audit import due_messages, violations
+from tests.campaign.audit import due_messages, harm_done, violations
 
 _MOST_AHEAD = 30_000
 """Beyond so many undelivered records only a trickle is written, so that faults meet fresh work."""
@@ -132,10 +132,11 @@ class Campaign:
                 break
             time.sleep(0.5)
         world.comes_true(lambda: audit.outcomes.keys() >= set(audit.restarts), 2 * _QUIET_S)
+        world.comes_true(lambda: not world.people.untold(), _QUIET_S)
         world.comes_true(lambda: False, _GAP_SHOWS_S)
         for process in world.processes:
             world.wait_until(process.ready, f"{process.name} to start")
             process.stop()
         world.check()
         requeued = [job for site in world.sites for job in site.lsf.requeued()]
-        return violations(audit, self.due, requeued)
+        return violations(audit, self.due, requeued) + harm_done(world)

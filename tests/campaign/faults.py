@@ -5,7 +5,7 @@ import string
 import time
 from functools import partial
 
-from tests.campaign import queues, users
+from tests.campaign import cluster, queues, users
 from tests.campaign.clock import DAYLIGHT_CHANGES
 from tests.campaign.logs import Log
 from tests.support import llm
@@ -15,6 +15,7 @@ from tests.support.hangs import hanging
 def _kill(world, rng, site, process):
     """At a random moment, or just as LSF is asked to requeue a job."""
     world.wait_until(process.ready, f"{process.name} to start")
+    site.fail_for_a_notice()
     asked = len(site.lsf.calls("brequeue"))
     site.fail_for_a_restart()
     deadline = time.monotonic() + rng.uniform(0, 1.5)
@@ -152,7 +153,10 @@ def nul_hole(world, rng):
 
 
 def _set_clock(world, moment, reached):
-    world.clock.set(moment)
+    # A jump past retention_days would rightly drop the notices that wait.
+    with world.steady_clock, world.people.owing:
+        world.wait_until(lambda: not world.people.untold(), "the owners' notices")
+        world.clock.set(moment)
 
     def shown():
         times = world.audit.last_verdict_at.values()
@@ -209,4 +213,10 @@ def lanes():
         "clock_back": (3, partial(_jump, -1)),
         "daylight_time": (2, partial(_daylight, itertools.cycle(DAYLIGHT_CHANGES))),
     }
-    return [processes, broker, files_and_time]
+    of_the_cluster = {
+        "outage": (2, cluster.outage),
+        "bad_nodes": (2, cluster.bad_nodes),
+        "hung_job": (3, cluster.hung_job),
+        "dead_mail_server": (3, cluster.dead_mail_server),
+    }
+    return [processes, broker, files_and_time, of_the_cluster]

@@ -6,9 +6,11 @@ from datetime import datetime
 from tests.campaign.clock import ZONE
 from tests.support.records import condor_events, lsf_record, slurm_record
 
+NODES = [f"node{number:03}" for number in range(200)]
+
 
 def lsf(job_id, end, exit_code):
-    return lsf_record(job_id, end=end, exit_code=exit_code)
+    return lsf_record(job_id, end=end, exit_code=exit_code, hosts=(NODES[job_id % len(NODES)],))
 
 
 def jobcomp(job_id, end, exit_code):

@@ -11,7 +11,9 @@ from tests.campaign import formats
 from tests.campaign.clock import ZONE
 from tests.campaign.disk import Disk
 from tests.campaign.logs import Log
+from tests.campaign.people import ADMINS
 from tests.campaign.processes import Process
+from tests.campaign.running import RunningJobs
 from tests.campaign.users import SLOW_RULE
 from tests.support.fake_lsf import FakeLsf
 from tests.support.records import lsf_record
@@ -51,11 +53,27 @@ backoff_s = 0
 outcome_poll_s = 15
 max_per_user = 100000
 breaker_restarts = 100000
+max_wait_s = 25
+[watch]
+enabled = true
+interval_s = 2
+min_silence_s = 10
+[nodes]
+drain = "enforce"
+drain_command = ["sh", "-c", 'echo "$0" >>{folder}/drained']
+max_drained_percent = 0
+[notify]
+urls = ["{admins}"]
+owner_url = "{owners}"
+delay_s = 1
+max_age_s = 1e8
 """
 
 
 class Site:
     """One daemon does it all; or, if `split`, two workers and a restarter do the rest."""
+
+    nodes = formats.NODES
 
     def __init__(self, folder, world, rng, *, split):
         self.name, self.folder = folder.name, folder
@@ -88,7 +106,9 @@ class Site:
             )
         ]
         self._reruns, self._rerunning = set(), threading.Lock()
-        self._submitted, self._failures = {}, []
+        self._submitted, self._owners, self._failures = {}, {}, []
+        (folder / "drained").touch()
+        self.running = RunningJobs(self, world)
         config = folder / "finishd.toml"
         config.write_text(
             _CONFIG.format(
@@ -100,11 +120,15 @@ class Site:
                 zone=ZONE.key,
                 amqp=world.relay.url,
                 llm=world.model.url,
+                admins=world.people.mail.url(f"{ADMINS}@example.org"),
+                owners=world.people.mail.url(),
                 in_daemon=str(not split).lower(),
             )
         )
         self.processes = []
         self.daemon = self._start("daemon", "run", config, keeps_state=True)
+        state = self.disk.folder / ("restarter" if split else "daemon")
+        self.options_for_decisions = "--config", config, "--state-dir", state
         if split:
             self.workers = [self._start(f"worker{n}", "worker", config) for n in (1, 2)]
             self.restarter = self._start("restarter", "restarter", config, keeps_state=True)
@@ -144,20 +168,28 @@ class Site:
         """An LSF job that has printed this: its id and its output file."""
         job_id = next(self._world.job_ids)
         path = self.folder / "jobs" / f"{job_id}.out"
-        path.write_text(output)
-        os.utime(path, (self._world.clock.now(),) * 2)
+        self.print(path, output)
         return job_id, path
 
-    def fail(self, job_id, *, ran_s=600, **fields):
+    def print(self, path, text):
+        with path.open("a") as file:
+            file.write(text)
+        os.utime(path, (self._world.clock.now(),) * 2)
+
+    def drained(self):
+        return set((self.folder / "drained").read_text().split())
+
+    def fail(self, job_id, *, ran_s=600, user="alice", **fields):
         """LSF knows the job as ended, with its consent to restarts, and writes its record."""
         end = int(self._world.clock.now())
         submit = self._submitted.setdefault(job_id, end - 660)
+        user = self._owners.setdefault(job_id, user)
         times = {"submit": submit, "start": end - ran_s, "end": end}
         submitted, started, ended = (datetime.fromtimestamp(t, UTC) for t in times.values())
         known = {"submitted_at": submitted, "started_at": started, "ended_at": ended}
-        self.lsf.know([SimpleNamespace(job_id=str(job_id), user="alice", **known)])
+        self.lsf.know([SimpleNamespace(job_id=str(job_id), user=user, **known)])
         record = lsf_record(
-            job_id, **{"exit_code": 1, "cwd": self.folder / "jobs"} | times | fields
+            job_id, **{"exit_code": 1, "user": user, "cwd": self.folder / "jobs"} | times | fields
         )
         with self.logs[0].lock:
             self._failures.append(job_id)
@@ -166,6 +198,11 @@ class Site:
     def fail_for_a_restart(self):
         job_id, _ = self.new_job("RuntimeError: CUDA error: uncorrectable ECC error encountered\n")
         self.fail(job_id)
+
+    def fail_for_a_notice(self):
+        people, job_id = self._world.people, next(self._world.job_ids)
+        with people.owing:
+            self.fail(job_id, user=people.new_owner(job_id), exit_code=140, exit_info=5)
 
     def decided(self):
         return self._world.audit.counts[self.name, "decision"] >= len(self._failures)
@@ -191,4 +228,14 @@ class Site:
         with self._rerunning:
             for job_id in set(self.lsf.requeued()) - self._reruns:
                 self._reruns.add(job_id)
+                if began := self.running.began.get(int(job_id)):
+                    self._record_a_stop(int(job_id), *began)
                 self.fail(int(job_id), ran_s=1, exit_code=140, exit_info=5)
+
+    def _record_a_stop(self, job_id, user, submit, start):
+        self._owners[job_id], self._submitted[job_id] = user, submit
+        times = {"submit": submit, "start": start, "end": int(self._world.clock.now()) - 2}
+        record = lsf_record(job_id, user=user, exit_code=130, exit_info=11, **times)
+        with self.logs[0].lock:
+            self._failures.append(job_id)
+            self.logs[0].write([job_id], [record], whole=True)

@@ -10,8 +10,10 @@ from finishd.broker.topology import BINDINGS
 from tests.campaign.audit import Audit
 from tests.campaign.clock import Clock
 from tests.campaign.network import Relay
+from tests.campaign.people import People
 from tests.campaign.site import Site
 from tests.support import llm
+from tests.support.mail import mail_server
 from tests.support.rabbit import private_node
 
 PATIENCE_S = 400
@@ -30,6 +32,7 @@ class World:
         self.expired = 0
         self.room_on_disk = threading.Lock()
         """For a fault that holds a log while it waits for deliveries, and for the full disk."""
+        self.steady_clock = threading.Lock()
         self.job_ids = itertools.count(1)
         self._deadline = time.monotonic() + limit_s
         self.clock = Clock(folder / "clock")
@@ -37,6 +40,7 @@ class World:
         self.node = stack.enter_context(private_node())
         self.relay = stack.enter_context(Relay(self.node.port))
         self.model = stack.enter_context(llm.mock_llm(llm.blames_last_line("data")))
+        self.people = People(stack.enter_context(mail_server(folder)))
         self.audit = Audit(self.node)
         stack.callback(self.audit.close)
         self.sites = self.alone, self.split = [

@@ -34,11 +34,16 @@ class MailServer:
 
     def mails(self, to=None):
         """Oldest first. `to` is what stands before the @ in the envelope."""
-        files = sorted(self._box.glob("new/*"), key=lambda file: file.stat().st_mtime_ns)
-        found = [
-            email.message_from_bytes(it.read_bytes(), policy=email.policy.default) for it in files
-        ]
+        names = sorted(self.names(), key=lambda file: file.stat().st_mtime_ns)
+        found = map(self.read, names)
         return [each for each in found if to is None or each["X-RcptTo"] == f"{to}@example.org"]
+
+    def names(self):
+        return set(self._box.glob("new/*"))
+
+    @staticmethod
+    def read(name):
+        return email.message_from_bytes(name.read_bytes(), policy=email.policy.default)
 
     def wait_for(self, count, to=None, timeout_s=60):
         labs.wait_until(lambda: len(self.mails(to)) >= count, timeout_s, f"mail {count}")
