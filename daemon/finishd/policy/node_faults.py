@@ -101,6 +101,22 @@ def is_victim(attempt: Ended, incident: Incident, grounds: Grounds) -> bool:
     )
 
 
+def but_own_faults(failures: Sequence[Ended], node: str, recent: Recent) -> list[Ended]:
+    """Without the errors of a job's own kind that its user's jobs also have on other nodes."""
+    if not (doubted := {it.fingerprint for it in failures if it.cause not in KINDS["cluster"]}):
+        return list(failures)
+    elsewhere = {
+        (each.user, each.fingerprint)
+        for each in recent
+        if each.fingerprint and each.fingerprint in doubted and node not in each.nodes
+    }
+    return [
+        each
+        for each in failures
+        if each.cause in KINDS["cluster"] or (each.user, each.fingerprint) not in elsewhere
+    ]
+
+
 def why_over(incident: Incident, grounds: Grounds, ran: Sequence[Ended], now: float) -> str | None:
     """For a node that is in service. `ran` are its recent attempts."""
     node, opened_at = incident.nodes[0], incident.opened_at.timestamp()

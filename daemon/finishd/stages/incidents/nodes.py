@@ -77,7 +77,9 @@ class BadNodes:
             return
         known = self._book.still_open(where)
         for node in sorted(known.keys() & by_node.keys()):
-            self._book.add(known[node], by_node[node], now)
+            self._book.add(
+                known[node], node_faults.but_own_faults(by_node[node], node, recent), now
+            )
         if self._kernel.consider(where, recent, failures, now):
             known = self._book.still_open(where)
         for failure in failures:

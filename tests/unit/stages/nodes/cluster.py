@@ -31,12 +31,13 @@ class Cluster:
             "started_at": self.now - timedelta(seconds=ran_s),
             **fields,
         }
+        said = {key: fields.pop(key) for key in ("fingerprint",) if key in fields}
         job_id = fields.pop("job_id", None) or str(next(self._ids))
         ended = ending(job_id, self.now, user=user, nodes=tuple(on.split()), **fields)
         if cause is None:
             self.tracker.remember([ended])
             return ended.job_id
-        judged = verdict(cause, ended, suspect_nodes=tuple(suspects))
+        judged = verdict(cause, ended, suspect_nodes=tuple(suspects), **said)
         with self.store.transaction():
             messages.add(self.store, [finished_message(ended), verdict_message(judged, self.now)])
             self.tracker.consider([judged], self.now)

@@ -236,3 +236,10 @@ def test_a_rerun_that_misses_its_file_again_after_the_outage_is_at_fault_itself(
         cluster.end("n2", "bob", Cause.FILESYSTEM)
     cluster.end("n1", "ann", Cause.DATA, job_id=job_id)
     assert incidents.times_hit(cluster.store, outage.incident_id, job_id) == 1 + outage_is_back
+
+
+def test_an_error_that_its_user_also_has_elsewhere_is_not_a_bad_nodes(cluster):
+    cluster.end("n2", "ann", Cause.USER_CODE, fingerprint="typo")
+    cluster.break_gpus("n1")
+    jobs = [cluster.end("n1", user, Cause.USER_CODE, fingerprint="typo") for user in ("ann", "bob")]
+    assert [cluster.story(each).verdict.cause for each in jobs] == [Cause.USER_CODE, GPU]
