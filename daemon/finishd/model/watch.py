@@ -1,6 +1,7 @@
 """What is seen of a running job, what is learnt from that, and what is said of it."""
 
 from enum import StrEnum
+from typing import Literal
 
 import msgspec
 
@@ -118,6 +119,8 @@ class Standing(msgspec.Struct, frozen=True, kw_only=True):
     checkpoint_at: Time | None = None
     gpu_hours: float | None = None
     stop_at: Time | None = None
+    waits_for: Literal["outage"] | None = None
+    """Set in place of `stop_at` while it would be stopped but for an outage."""
     incident_id: str | None = None
 
 

@@ -4,6 +4,8 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from finishd.config.settings import Config
 from finishd.model.incident import Incident, IncidentKind
 from finishd.model.message import IncidentMessage, Message, NodeMessage
@@ -33,7 +35,10 @@ def admins_notice(
     parts = [_of_breaker(each, config) for each in breakers]
     for incident in found:
         if incident.kind is IncidentKind.NODE:
-            parts.append(_of_node(store, incident, of_nodes[incident.incident_id], config))
+            part = _of_node(store, incident, of_nodes[incident.incident_id], config)
+            if _is_overtaken(incident, found):
+                part = replace(part, heading=f"An earlier incident of {incident.nodes[0]} is over")
+            parts.append(part)
         else:
             parts.append(_of_outage(store, incident, config))
     if not parts:
@@ -45,6 +50,14 @@ def admins_notice(
         parts,
         clusters=[*(each.cluster for each in found), *(each.cluster for each in breakers)],
         closing=not breakers and all(each.closed_at for each in found),
+    )
+
+
+def _is_overtaken(incident: Incident, others: Sequence[Incident]) -> bool:
+    return any(
+        (each.kind, each.nodes) == (incident.kind, incident.nodes)
+        and each.opened_at > incident.opened_at
+        for each in others
     )
 
 
@@ -82,12 +95,19 @@ def _of_node(
     what = _NODE_EVENTS[last.event] if last else "is suspect"
     what = "is cleared" if over and what != _NODE_EVENTS["returned"] else what
     done = incident.closed_because if over else last.data.reason if last else None
+    steps = [f"It became suspect at {clock(incident.opened_at, config)}."] + [
+        f"It was {each.event} at {clock(each.time, config)}."
+        for each in events
+        if each.event != "suspected"
+    ]
+    if what == _NODE_EVENTS["returned"] and any(each.event == "drained" for each in events):
+        what = f"{_NODE_EVENTS['drained']}, and {what}"
     return Part(
         kind="node",
         heading=f"Node {node} {what}" + ("" if over else f": {cause_in_words(incident.cause)}"),
         count=incident.failures,
         cause=incident.cause,
-        summary=incident.summary,
+        summary=" ".join([incident.summary, *steps]),
         line=None if over else _line_of_a_victim(store, incident),
         done=done if done != incident.summary else None,
         advice=None if over else "Have the node checked.",

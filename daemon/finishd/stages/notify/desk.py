@@ -201,8 +201,10 @@ class Desk:
 
 
 def _is_stale(matter: Matter, row: News) -> bool:
-    """A stall that was over before anybody heard of it."""
-    return isinstance(matter, Stall) and not row.said and (matter.recovered or matter.ended)
+    """What was over before anybody heard of it, without finishd's help."""
+    if isinstance(matter, Stall):
+        return not row.said and (matter.recovered or matter.ended)
+    return not row.said and matter.completed_since and not matter.runs_again
 
 
 def _came_late(matter: Matter, topic: Topic) -> bool:

@@ -21,6 +21,7 @@ class Failure(NamedTuple):
     outage: Incident | None
     planned: bool
     """Whether a restart has been granted, even if it is yet to be made."""
+    completed_since: bool
 
     @property
     def runs_again(self) -> bool:
@@ -91,9 +92,8 @@ def matter_of(store: Store, news: News) -> Matter | None:
     if isinstance(message, StallMessage):
         return _stall(store, message.data)
     job_id = getattr(message and message.data, "job_id", "")
-    story = next(
-        (it for it in stories.of_job(store, job_id) if it.ending.attempt_id == news.key), None
-    )
+    attempts = stories.of_job(store, job_id)
+    story = next((it for it in attempts if it.ending.attempt_id == news.key), None)
     if not (story and story.verdict) or story.ending.user != news.recipient:
         return None
     forged = story.decision and story.decision.code in ("wrong_owner", "inconsistent")
@@ -101,15 +101,22 @@ def matter_of(store: Store, news: News) -> Matter | None:
         return None
     incident = incidents.find(store, story.incident_id) if story.incident_id else None
     outage = incident if incident and incident.kind is IncidentKind.OUTAGE else None
-    return Failure(story, outage, plans.find(store, news.key) is not None)
+    ending = story.ending
+    completed_since = any(
+        (it.scheduler, it.cluster, it.user) == (ending.scheduler, ending.cluster, ending.user)
+        and it.state is State.COMPLETED
+        and it.ended_at > ending.ended_at
+        for it in (each.ending for each in attempts)
+    )
+    return Failure(story, outage, plans.find(store, news.key) is not None, completed_since)
 
 
 def _stall(store: Store, report: StallReport) -> Stall:
     recovery = messages.find(store, report.job_id, f"{report.stall_id}.stall.recovered")
-    if isinstance(recovery, StallMessage):
-        return Stall(recovery.data, recovered=True, ended=False)
     endings = (each.ending for each in stories.of_job(store, report.job_id))
     ended = any(
         it.scheduler is report.scheduler and it.ended_at >= report.looked_at for it in endings
     )
+    if isinstance(recovery, StallMessage):
+        return Stall(recovery.data, recovered=True, ended=ended)
     return Stall(report, recovered=False, ended=ended)

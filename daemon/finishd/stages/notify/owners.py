@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
+from finishd.model.decision import Result
 from finishd.model.ending import Scheduler
 from finishd.model.groups import by_cause, id_ranges, in_order
 from finishd.model.notice import Notice, NoticeKind, Part
 from finishd.model.story import Story
-from finishd.model.verdict import Evidence
+from finishd.model.verdict import Evidence, Verdict
 from finishd.model.words import cause_in_words, counted, how_it_ended, what_was_done
 from finishd.schedulers import SCHEDULERS
 from finishd.stages.notify.matters import Failure, Matter, Stall
@@ -44,7 +45,7 @@ def owners_notice(user: str, matters: Sequence[Matter], config: Config, *, closi
     parts.sort(key=lambda part: _GRAVEST_FIRST.index(part.kind))
     return make_notice(
         user,
-        _title(list(last.values()), parts, closing=closing),
+        _title(list(last.values()), parts, config, closing=closing),
         parts,
         clusters=[each.topic(user).cluster for each in matters],
         closing=closing,
@@ -64,20 +65,28 @@ def _array_of(failures: Sequence[Failure]) -> str | None:
     return endings[0].array_id or None if several and len(ids) == 1 else None
 
 
-def _title(failures: Sequence[Failure], parts: Sequence[Part], *, closing: bool) -> str:
-    first = parts[0]
+def _title(
+    failures: Sequence[Failure], parts: Sequence[Part], config: Config, *, closing: bool
+) -> str:
     if not failures:
-        return first.heading
+        return parts[0].heading
     jobs = "1 of your jobs" if len(failures) == 1 else f"{len(failures):,} of your jobs"
-    also = ", and more" if any(each.kind in ("stall", "recovery") for each in parts) else ""
+    stalled = sum(each.count for each in parts if each.kind == "stall")
+    also = f"; {stalled:,} stalled" if stalled else ""
     if all(each.outage for each in failures):
+        schedulers = {each.story.ending.scheduler for each in failures}
+        if len(schedulers) == 1 and _has_several(config):
+            jobs += f" in {SCHEDULERS[schedulers.pop()].title}"
         over = all(each.outage and each.outage.closed_at for each in failures)
-        return f"The outage that ended {jobs} is over" if over else f"An outage ended {jobs}{also}"
-    if len(failures) == 1 and not also:
-        return first.heading
-    causes = {each.cause for each in parts}
-    why = f", {cause_in_words(first.cause)}" if len(causes) == 1 and first.cause else also
-    why += _fates(failures)
+        return (
+            f"The outage that ended {jobs} is over" if over else f"An outage ended {jobs}"
+        ) + also
+    of_failures = [each for each in parts if each.kind not in ("stall", "recovery")]
+    if len(failures) == 1:
+        return of_failures[0].heading + also
+    cause, *others = {each.cause for each in of_failures}
+    why = f", {cause_in_words(cause)}" if cause and not others else ""
+    why += _fates(failures) + also
     if array_id := _array_of(failures):
         array = f"Array {array_id}{in_a_title(failures[0].story.ending.name)}"
         return f"{array}: {counted(len(failures), 'task')} failed{' in all' * closing}{why}"
@@ -86,10 +95,15 @@ def _title(failures: Sequence[Failure], parts: Sequence[Part], *, closing: bool)
 
 def _fates(failures: Sequence[Failure]) -> str:
     given_up = sum(each.given_up for each in failures)
-    again = sum(each.runs_again for each in failures)
+    waiting = sum(each.runs_again and bool(each.story.waiting) for each in failures)
+    again = sum(each.runs_again for each in failures) - waiting
     return "".join(
         f"; {words} {'all' if count == len(failures) else format(count, ',')}"
-        for words, count in (("gave up on", given_up), ("restarted", again))
+        for words, count in (
+            ("gave up on", given_up),
+            ("restarted", again),
+            ("will restart", waiting),
+        )
         if count
     )
 
@@ -143,10 +157,17 @@ def _of_failures(
         line=root.text if root else None,
         file=_place(root),
         done=_done(alike),
-        advice="Nothing for now." if example.runs_again else verdict.advice,
+        advice=_advice(example, verdict),
         command=_why(subject, ending.scheduler, config),
         link=_page(subject, ending.scheduler, config),
     )
+
+
+def _advice(failure: Failure, verdict: Verdict) -> str:
+    outcome = failure.story.outcome
+    if outcome and outcome.result is Result.FAILED_AGAIN:
+        return "See why the rerun failed."
+    return "Nothing for now." if failure.runs_again else verdict.advice
 
 
 def _done(alike: Sequence[Failure]) -> str | None:
@@ -197,8 +218,11 @@ def _fate(stall: Stall, config: Config) -> str:
     report = stall.report
     if report.incident_id:
         return "Other people's jobs fell silent too, so finishd leaves it running."
-    if report.stop_at and config.restart.mode_for(report.cause) is Mode.ENFORCE:
-        return f"finishd may stop and restart it from {clock(report.stop_at, config)}."
+    if config.restart.mode_for(report.cause) is Mode.ENFORCE:
+        if report.stop_at:
+            return f"finishd may stop and restart it from {clock(report.stop_at, config)}."
+        if report.waits_for:
+            return "finishd may stop and restart it once an outage is over."
     return "finishd leaves it running."
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from finishd.config.load import load_config
 from finishd.model.decision import Decision, DecisionKind
-from finishd.model.ending import attempt_fields
+from finishd.model.ending import State, attempt_fields
 from finishd.model.incident import Incident, IncidentKind
 from finishd.model.message import (
     NodeDrained,
@@ -198,3 +198,33 @@ def test_users_who_share_job_ids_each_hear_of_their_own_jobs_alone(tmp_path_fact
     assert {each["user"] for each in site.notices()} == owners
     for notice in site.notices():
         assert {part["name"] for part in notice["parts"]} == {f"of {notice['user']}"}
+
+
+def test_a_node_that_came_back_and_failed_again_is_told_in_order(site):
+    now = datetime.now(UTC)
+    where = {"scheduler": ending().scheduler, "cluster": "a"}
+    for incident_id, at, kinds in [
+        ("old", now - timedelta(seconds=9), (NodeSuspected, NodeDrained, NodeReturned)),
+        ("new", now, (NodeSuspected,)),
+    ]:
+        times = dict.fromkeys(("began_at", "opened_at", "last_failure_at"), at)
+        facts = {"kind": IncidentKind.NODE, "cause": Cause.GPU_HARDWARE, "nodes": ("gpu7",)}
+        incident = Incident(incident_id=incident_id, summary="S.", **facts, **where, **times)
+        incidents.save(site.store, incident)
+        report = NodeReport(node="gpu7", incident_id=incident_id, reason="R.", **where)
+        messages.add(site.store, [node_message(kind, report, at) for kind in kinds])
+    incidents.close(site.store, "old", now, "Back.")
+    new, old = site.until(1)[0]["parts"]
+    assert new["heading"] == "Node gpu7 is suspect: GPU fault"
+    assert old["heading"] == "An earlier incident of gpu7 is over"
+    assert "It was drained at" in old["summary"]
+
+
+def test_a_failure_is_no_news_once_somebody_has_rerun_the_job_to_its_end(site):
+    failed = site.fail(1)
+    later = failed.ended_at + timedelta(seconds=5)
+    rerun = replace(failed, attempt_id="again", ended_at=later, state=State.COMPLETED)
+    messages.add(site.store, [finished_message(rerun)])
+    site.fail(2)
+    site.until(1)
+    assert [part["job_ids"] for each in site.rest() for part in each["parts"]] == [["2"]]
