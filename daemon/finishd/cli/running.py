@@ -1,5 +1,6 @@
 """`finishd running`."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,9 +12,11 @@ from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.table import print_table
 from finishd.cli.show.text import complain, echo_json, printable
 from finishd.config.load import load_config
+from finishd.config.settings import Config
 from finishd.model.stop import Stop, StopStep
 from finishd.model.watch import Standing, Status
 from finishd.policy.hang import in_words
+from finishd.service.monitoring import pulse
 from finishd.service.monitoring.status import reading
 from finishd.store import stops, watched
 
@@ -74,7 +77,15 @@ def running(
     elif rows:
         click.echo("No running job matches.")
     else:
-        click.echo("No running job is watched. The daemon needs --watch, or watch.enabled.")
+        hint = "" if _is_watching(config) else " The daemon needs --watch, or watch.enabled."
+        click.echo(f"No running job is watched.{hint}")
+
+
+def _is_watching(config: Config) -> bool:
+    with suppress(OSError):
+        if last := pulse.read(config.state_path):
+            return any(each.name == "watch" for each in last[0].stages)
+    return False
 
 
 def _rank(it: Standing) -> tuple[int, int, str]:
@@ -118,4 +129,4 @@ def _fate(it: Standing, stop: Stop | None) -> str:
         return f"It may be stopped in {in_words(wait_s)}."
     if it.incident_id:
         return f"It is not stopped, since it belongs to incident {it.incident_id}."
-    return "It is only reported."
+    return "It may be stopped once the outage is over." if it.waits_for else "It is only reported."

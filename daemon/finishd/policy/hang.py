@@ -60,7 +60,9 @@ def learn(known: Rhythm, seen: Sighting, config: WatchConfig) -> Rhythm:
         rhythm.alive_at = rhythm.alive_at and min(rhythm.alive_at, seen.at)
         rhythm.stalled_at = rhythm.stalled_at and min(rhythm.stalled_at, seen.at)
     if seen.saved_at:
-        rhythm.saved_at, rhythm.checkpoint = seen.saved_at, seen.checkpoint
+        reached = known.last.number if known.last else None
+        rhythm.saved_at = seen.saved_at
+        rhythm.checkpoint = reached if seen.checkpoint is None else seen.checkpoint
     if seen.alive_at is not None:
         # What is measured is the pause and the work since the last look, so a long rest adds to it.
         blur_s = max(0, seen.at - known.looked_at - config.interval_s)
@@ -93,7 +95,7 @@ def judge(rhythm: Rhythm, terms: Terms, config: WatchConfig) -> Judgement:
     if rhythm.stalled_at:
         return _stalled(rhythm, terms, config)
     stall_at = None if limit_s is None else _counted_from(rhythm) + limit_s
-    return Judgement(*_running(rhythm, terms), stall_at)
+    return Judgement(*_running(rhythm, terms, config), stall_at)
 
 
 def rest_s(rhythm: Rhythm, judgement: Judgement, config: WatchConfig) -> float:
@@ -244,7 +246,7 @@ def _stalled(rhythm: Rhythm, terms: Terms, config: WatchConfig) -> Judgement:
     return Judgement(Status.STALLED, f"No progress for {silence}{against}.", None, stop_at)
 
 
-def _running(rhythm: Rhythm, terms: Terms) -> tuple[Status, str]:
+def _running(rhythm: Rhythm, terms: Terms, config: WatchConfig) -> tuple[Status, str]:
     if rhythm.lines < LEAST_LINES:
         if rhythm.looked_at - terms.started_at < _START_S:
             return Status.STARTING, "It has shown no rhythm yet."
@@ -258,4 +260,10 @@ def _running(rhythm: Rhythm, terms: Terms) -> tuple[Status, str]:
         return Status.SLOW, f"A step takes {times:.1f} times as long as before."
     if rhythm.doing is Doing.ANNOUNCED:
         return Status.PROGRESSING, "It is evaluating, compiling or saving."
+    silent_s = rhythm.looked_at - (rhythm.alive_at or rhythm.looked_at)
+    if silent_s > max(2 * rhythm.longest_s, config.interval_s):
+        return (
+            Status.PROGRESSING,
+            f"Silent for {in_words(silent_s)}, which is no stall yet.",
+        )
     return Status.PROGRESSING, "It keeps its rhythm."

@@ -133,6 +133,8 @@ def fate(job: Running, clock: Clock) -> str:
         return f"It may be stopped from {clock.text(it.stop_at)}."
     if it.incident_id:
         return "It is left running, since other jobs fell silent with it."
+    if it.waits_for:
+        return "It may be stopped once the outage is over."
     return "finishd only reports it."
 
 

@@ -66,9 +66,9 @@ class Cluster:
             outage, silent_together = self._review()
             listed = self.is_listed(config)
             for job in looked_at:
-                may_stop = listed and not outage and job.learnt.incident_id not in silent_together
+                may_stop = listed and job.learnt.incident_id not in silent_together
                 if job.learnt.trail.rhythm.looked_at:
-                    row, rest_s = job.settle(store, config, may_stop=may_stop)
+                    row, rest_s = job.settle(store, config, may_stop=may_stop, outage=outage)
                     job.due_at = now + rest_s
                     rows.append(row)
             watched.save(store, rows)

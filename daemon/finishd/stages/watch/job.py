@@ -85,15 +85,20 @@ class Watched:
         self.learnt.trail.rhythm = hang.interrupted(self.learnt.trail.rhythm)
         self.turn, self.due_at = None, 0
 
-    def settle(self, store: Store, config: WatchConfig, *, may_stop: bool) -> tuple[Row, float]:
+    def settle(
+        self, store: Store, config: WatchConfig, *, may_stop: bool, outage: bool
+    ) -> tuple[Row, float]:
         """After a look, in a transaction. Gives the job's row, and the time until its next look."""
         rhythm = self.learnt.trail.rhythm
         judgement = hang.judge(rhythm, self.target.terms, config)
-        if not may_stop:
+        waits = outage and judgement.stop_at is not None
+        if outage or not may_stop:
             judgement = judgement._replace(stop_at=None)
         standing = standing_of(self.scheduler, self.cluster, self.job, rhythm, judgement)
         if self.learnt.incident_id:
             standing = replace(standing, incident_id=self.learnt.incident_id)
+        elif waits:
+            standing = replace(standing, waits_for="outage")
         self._publish(store, standing, judgement)
         self._ask(store, judgement)
         good_until = rhythm.looked_at + hang.latest_look_s(config) + _SPARE_S

@@ -205,9 +205,16 @@ class LineReader:
             start, end = chunk.bounds(ends[-1] - 1)
             for line in self.scanner.scan(Chunk(chunk.data[start:end])):
                 if line.saved:
-                    found.saved, found.checkpoint = True, step_named_in(line.saved)
+                    named = step_named_in(line.saved)
+                    found.saved = True
+                    found.checkpoint = self._step_before(chunk, start) if named is None else named
                     return start
         return -1
+
+    def _step_before(self, chunk: Chunk, before: int) -> int | None:
+        lines = itertools.islice(_lines_backwards(chunk.data, before), _MOST_SHAPES)
+        steps = (self.scanner.steps.read(chunk.text(*each)[:_LINE_CHARS]) for each in lines)
+        return next((step.number for step in steps if step), None)
 
 
 def _lines_backwards(data: bytes, end: int | None = None) -> Iterator[tuple[int, int]]:

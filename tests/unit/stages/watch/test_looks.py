@@ -252,3 +252,15 @@ def test_dumps_that_show_a_mismatch_make_it_the_jobs_bug(job):
     verdict = hang_with_dumps(job, odd=1)
     assert (verdict.action, verdict.cause, verdict.rank) == (Action.STOP, Cause.USER_CODE, 1)
     assert job.judgement.status is Status.FAILED
+
+
+@pytest.mark.parametrize("in_one_look", [False, True])
+def test_a_checkpoint_that_names_no_step_is_that_of_the_step_before_it(job, in_one_look):
+    steps(job)
+    job.print("step 700/100000 loss 0.5")
+    if not in_one_look:
+        job.wait(60)
+    job.print("Saved checkpoint to last.pt")
+    job.print("step 701/100000 loss 0.5")
+    job.wait(60)
+    assert job.trail.rhythm.checkpoint == 700

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from finishd.config.load import load_config
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.ending import Scheduler
-from finishd.model.incident import IncidentKind
+from finishd.model.incident import Incident, IncidentKind
 from finishd.model.job_words import Word
 from finishd.model.live import LiveJob, Phase
 from finishd.model.message import decode
 from finishd.model.running import RunningJob
+from finishd.model.verdict import Cause
 from finishd.schedulers import SCHEDULERS
 from finishd.schedulers.running import Lister
 from finishd.stages.watch.stage import WatchStage
@@ -169,3 +170,20 @@ def test_a_log_that_hangs_holds_up_no_other_users_job(site):
 def test_a_scheduler_that_does_not_answer_shows_in_the_stages_health(site):
     site.down = True
     assert "connection refused" in site.until(lambda: site.stage.health().warning)
+
+
+def test_a_stop_waits_for_the_end_of_an_outage_and_says_so(site):
+    now = datetime.now(UTC)
+    times = dict.fromkeys(("began_at", "opened_at", "last_failure_at"), now)
+    facts = {"kind": IncidentKind.OUTAGE, "cause": Cause.FILESYSTEM, "summary": "S."}
+    where = {"scheduler": Scheduler.SLURM, "cluster": "alpha"}
+    incidents.save(site.store, Incident(incident_id="o", **facts, **where, **times))
+    site.submit("1")
+    site.submit("2", stall=None)
+    site.until(lambda: all((it := site.standing(each)) and it.status.is_stuck for each in "12"))
+    assert ([site.standing(each).waits_for for each in "12"], site.to_stop()) == (
+        ["outage", None],
+        [],
+    )
+    incidents.close(site.store, "o", now, "Over.")
+    assert site.until(site.to_stop) == ["1"]
