@@ -73,7 +73,8 @@ def _check_config(config: Config, path: Path | None, role: str) -> Iterator[Find
         if role == "run":
             daemon.check_sources(config)
     except ConfigError as problem:
-        yield error("config", str(problem), "correct it; deploy/examples/ has whole configs")
+        remedy = "see deploy/examples/. --mine needs no config, and `finishd status` checks it"
+        yield error("config", str(problem), remedy)
         return
     if role != "run" and not config.amqp.enabled:
         yield error("config", f"a {role} takes its work from RabbitMQ", "set amqp.url_file")

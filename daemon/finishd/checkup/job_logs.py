@@ -25,10 +25,13 @@ _SAMPLE = 200
 
 def check_job_logs(config: Config, role: str) -> Iterator[Finding]:
     unit = "finishd-worker" if role == "worker" else "finishd"
-    if role == "run" and (problem := _daemons_word(config)):
+    drop_in = _UNITS / f"{unit}.service.d/read-as-owner.conf"
+    last = _last_pulse(config) if role == "run" else None
+    stages = last.stages if last else ()
+    if problem := next((each.problem for each in stages if each.name == "triage"), None):
         summary, _, remedy = problem.partition("; ")
         yield warning("rights", summary, remedy)
-    elif Opener([]).privileged or (_UNITS / f"{unit}.service.d/read-as-owner.conf").exists():
+    elif (last and last.reads_as_owner) or Opener([]).privileged or drop_in.exists():
         yield ok("rights", "job logs are read with their owners' rights")
     elif closed := sorted(filter(_is_closed, _latest_workdirs(config) or _homes())):
         others = f" and {len(closed) - 1} more" if len(closed) > 1 else ""
@@ -38,10 +41,10 @@ def check_job_logs(config: Config, role: str) -> Iterator[Finding]:
         yield ok("rights", f"job logs are read with the rights of {account()}")
 
 
-def _daemons_word(config: Config) -> str | None:
+def _last_pulse(config: Config) -> pulse.Pulse | None:
     with suppress(OSError):
         if last := pulse.read(config.state_path):
-            return next((each.problem for each in last[0].stages if each.name == "triage"), None)
+            return last[0]
     return None
 
 

@@ -18,6 +18,7 @@ _RESTART = """\
 [restart]
 # dry-run says what it would restart; see `finishd jobs`. enforce restarts jobs that have opted in.
 mode = "dry-run"
+# leave_note = true
 """
 _WATCH = """\
 [watch]
@@ -29,6 +30,7 @@ _NODES = """\
 [nodes]
 # dry-run says which nodes it would drain; see `finishd nodes`. enforce drains them, up to a cap.
 drain = "dry-run"
+# syslog = ["/var/log/nodes/*/kern.log"]
 """
 _WEB = """\
 [web]

@@ -95,7 +95,8 @@ def _print_list(entries: list[stored.Entry], now: datetime, zone: tzinfo) -> Non
     click.echo()
     for suspicion, incident in entries:
         why_not = suspicion.reason if not incident.closed_at and suspicion.code != "drained" else ""
-        click.echo(printable(f"{incident.summary} {why_not or ''}".rstrip()))
+        since = f"{suspicion.node}, when it became suspect: {incident.summary}"
+        click.echo(printable(f"{since} {f'Not drained: {why_not}' if why_not else ''}".rstrip()))
     click.secho("For the evidence: finishd nodes NODE", dim=True)
 
 

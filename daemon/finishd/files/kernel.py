@@ -11,10 +11,17 @@ _LIBC.setfsuid.restype = _LIBC.setfsgid.restype = ctypes.c_uint32
 
 _CAPABILITY_VERSION_3 = 0x20080522
 _Header, _Sets = ctypes.c_uint32 * 2, ctypes.c_uint32 * 6
+_SETGID_AND_SETUID = 1 << 6 | 1 << 7
 _AT_EMPTY_PATH = 0x1000
 _STATX_BTIME = 0x800
 _STATX_BYTES = 256
 _STATX_BTIME_OFFSET = 80
+
+
+def may_change_ids() -> bool:
+    held = _Sets()
+    _check(_LIBC.capget(_Header(_CAPABILITY_VERSION_3, 0), held))
+    return bool(held[0] & _SETGID_AND_SETUID == _SETGID_AND_SETUID)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
+from finishd.files.kernel import may_change_ids
 from finishd.model.masking import mask_secrets
 from finishd.service import systemd
 from finishd.service.monitoring import pulse
@@ -87,6 +88,7 @@ class Monitor:
             workdir=self._workdir,
             restart_mode=self.config.restart.mode,
             stall_s=self.config.stall_s,
+            reads_as_owner=may_change_ids(),
             monitoring_url=self._server.url if self._server else None,
             reload_error=_text(self.reload_error),
             stages=tuple(

@@ -104,7 +104,12 @@ def take_status(store: Store, config: Config) -> Status:
     return Status(
         healthy=not problems,
         problems=problems,
-        warnings=[*(live.warnings() if live else ()), *_bad_nodes(holdings), *_stalls(holdings)],
+        warnings=[
+            *(live.warnings() if live else ()),
+            *_paused(holdings),
+            *_bad_nodes(holdings),
+            *_stalls(holdings),
+        ],
         daemon=daemon,
         pid=live.pid if live else None,
         started_at=live.started_at if live else None,
@@ -158,6 +163,11 @@ def _store_problems(holdings: Holdings, live: Pulse | None) -> Iterator[str]:
             f"the breaker of {breaker.scheduler}/{breaker.cluster} is open after a storm of "
             "restarts; `finishd resume` closes it"
         )
+
+
+def _paused(holdings: Holdings) -> Iterator[str]:
+    if holdings.pause:
+        yield "restarts and drains are paused; `finishd resume` ends that"
 
 
 def _bad_nodes(holdings: Holdings) -> Iterator[str]:
