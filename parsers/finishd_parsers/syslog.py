@@ -68,9 +68,10 @@ def parse_syslog(
         end = len(data)
     reports, stop = [], 0
     while (found := data.find(b"NVRM: ", stop, end)) >= 0:
-        start = data.rfind(b"\n", 0, found) + 1
         # A crash of the collector, or a truncation under it, leaves NULs before the next line.
-        start = max(start, data.rfind(b"\0", start, found) + 1)
+        # After other text they begin no line, since a user may have logged them.
+        start = data.rfind(b"\n", 0, found) + 1
+        start = found - len(data[start:found].lstrip(b"\0"))
         if (stop := data.find(b"\n", found, end)) < 0:
             stop = end
         line = data[start : min(stop, start + _LONGEST_LINE)]

@@ -15,7 +15,7 @@ LINES = [
     f"{HEAD}{XID}",
     f"Mar 01 02:02:03.123456 gpu01 kernel: [ 1234.567890] [ T812] {XID}",
     f"Mar 1 2026 02:02:03 gpu01 kernel: {XID}\r",
-    f"Mar  1 02:0{chr(0) * 9000}{HEAD}{XID}",
+    f"{chr(0) * 9000}{HEAD}{XID}",
     f"<4>{HEAD}{XID.replace('PCI:', '')}",
     f"2026-03-01T02:02:03.123456+01:00 gpu01 kernel: [1234567.8] {XID}",
     f"2026-03-01T01:02:03+0000 gpu01 kernel: {XID}",
@@ -84,3 +84,7 @@ def test_a_line_waits_for_its_end_unless_it_is_endless():
     assert parse_syslog(LINES[0].encode(), ZONE, WRITTEN_AT, final=False) == (0, [])
     endless = b"x" * MAX_RECORD_BYTES
     assert parse_syslog(endless, ZONE, WRITTEN_AT, final=False) == (len(endless), [])
+
+
+def test_a_nul_in_a_users_line_begins_no_line_of_the_kernel():
+    assert reports(f"Mar  1 02:02:03 gpu01 eve: \0{HEAD}{XID}") == []
