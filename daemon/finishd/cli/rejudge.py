@@ -74,7 +74,7 @@ def rejudge(
         return
     _show(revised)
     verb = "would change" if dry_run else "changed"
-    click.echo(f"Of {counted(len(chosen), 'verdict')}, {len(revised) or 'none':} {verb}.")
+    click.echo(f"Of {counted(len(chosen), 'verdict')}, {len(revised) or 'none'} {verb}.")
 
 
 def _chosen(store: Store, job_ids: tuple[str, ...], query: Query) -> list[Story]:

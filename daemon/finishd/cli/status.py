@@ -18,6 +18,7 @@ from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.model.health import SourceHealth
 from finishd.model.incident import IncidentKind
+from finishd.model.words import counted
 from finishd.service.monitoring.status import Status, reading, take_status
 from finishd.store import census, set_aside
 from finishd.store.set_aside import SetAside
@@ -155,7 +156,7 @@ def _incidents(found: Status, zone: tzinfo) -> Iterator[str]:
 
 def _waiting(found: Status) -> Iterator[str]:
     for each in found.waiting:
-        jobs = "1 job" if each.jobs == 1 else f"{each.jobs:,} jobs"
+        jobs = counted(each.jobs, "job")
         yield f"{jobs} for {awaited(each.waits_for, each.incident_id)}"
 
 

@@ -60,7 +60,7 @@ def learn(known: Rhythm, seen: Sighting, config: WatchConfig) -> Rhythm:
         rhythm.alive_at = rhythm.alive_at and min(rhythm.alive_at, seen.at)
         rhythm.stalled_at = rhythm.stalled_at and min(rhythm.stalled_at, seen.at)
     if seen.saved_at:
-        reached = known.last.number if known.last else None
+        reached = known.last.overall if known.last else None
         rhythm.saved_at = seen.saved_at
         rhythm.checkpoint = reached if seen.checkpoint is None else seen.checkpoint
     if seen.alive_at is not None:

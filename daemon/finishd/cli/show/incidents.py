@@ -9,6 +9,7 @@ from rich.text import Text
 from finishd.cli.show.stories import print_rows, safe
 from finishd.model.incident import Incident, IncidentKind, headline
 from finishd.model.waiting import Trial
+from finishd.model.words import counted
 from finishd.policy.outage import quiet_needed_s
 from finishd_parsers.hostlist import compress_hostlist
 
@@ -60,7 +61,7 @@ def _rows(
         more = f" and {len(users) - _MOST_USERS:,} more" if len(users) > _MOST_USERS else ""
         yield "Users", safe(", ".join(users[:_MOST_USERS]) + more)
     if waiting:
-        yield "Waiting", Text("1 job" if waiting == 1 else f"{waiting:,} jobs", style="yellow")
+        yield "Waiting", Text(counted(waiting, "job"), style="yellow")
     if trial:
         yield "Recovery", Text(_recovery(incident, waiting, trial, zone))
     for number, each in enumerate(incident.examples):
@@ -88,6 +89,4 @@ def _recovery(outage: Incident, waiting: int, trial: Trial, zone: tzinfo) -> str
 
 
 def _victims(incident: Incident) -> str:
-    if incident.kind is IncidentKind.SILENCE:
-        return f"{incident.failures:,} jobs"
-    return "1 failure" if incident.failures == 1 else f"{incident.failures:,} failures"
+    return counted(incident.failures, "job" if incident.kind is IncidentKind.SILENCE else "failure")

@@ -20,8 +20,9 @@ from finishd_parsers.units import (
 NO_ENDING = frozenset({"RUNNING", "SUSPENDED", "REVOKED"})
 """A revoked job runs on another cluster of its federation."""
 
-_STATES = {
+ENDED = {
     "COMPLETED": State.COMPLETED,
+    "FAILED": State.FAILED,
     "CANCELLED": State.CANCELLED,
     "REVOKED": State.CANCELLED,
     "TIMEOUT": State.TIMEOUT,
@@ -30,6 +31,8 @@ _STATES = {
     "NODE_FAIL": State.NODE_FAIL,
     "BOOT_FAIL": State.NODE_FAIL,
     "PREEMPTED": State.PREEMPTED,
+}
+_STATES = ENDED | {
     # jobcomp's word for a requeue.
     "PENDING": State.REQUEUED,
     "REQUEUED": State.REQUEUED,

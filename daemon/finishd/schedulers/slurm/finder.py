@@ -19,6 +19,7 @@ from finishd.model.live import Phase
 from finishd.schedulers.finder import LOOK_BACK_DAYS, NO_FAILURE, Finder, Known
 from finishd.schedulers.slurm import accounting, queue
 from finishd.schedulers.slurm.commands import SlurmCommands
+from finishd.schedulers.slurm.endings import ENDED
 from finishd.schedulers.slurm.from_queue import ending_in_queue
 from finishd.schedulers.slurm.listing import task_indices
 from finishd.schedulers.slurm.running import running_job
@@ -122,7 +123,7 @@ class SlurmFinder(Finder):
                 note=note_in(row["Comment"]),
             )
             if (live := lives.get(row["JobID"])) is None:
-                if row["State"] not in queue.ENDED:
+                if row["State"] not in ENDED:
                     yield replace(known, tasks=_tasks_in(known.job_id))
                 continue
             known = replace(known, job_id=live.job_id, live=live)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from finishd.schedulers.commands import Commands
 from finishd.schedulers.slurm.dependencies import WHOLE_ARRAY, Term, terms_in
-from finishd.schedulers.slurm.queue import ENDED, Row, squeue
+from finishd.schedulers.slurm.endings import ENDED
+from finishd.schedulers.slurm.queue import Row, squeue
 from finishd_parsers.units import parse_count
 
 _FIELDS = (

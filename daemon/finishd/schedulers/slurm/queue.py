@@ -9,12 +9,12 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from finishd.errors import SchedulerUnavailableError
-from finishd.model.ending import State
 from finishd.model.job_words import consent_in, globs_in, is_quiet
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
 from finishd.schedulers.jobs import absolute
 from finishd.schedulers.slurm.commands import SlurmCommands
+from finishd.schedulers.slurm.endings import ENDED
 from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for, is_plain
 from finishd_parsers.hostlist import expand_hostlist
 from finishd_parsers.slurm.squeue import parse_squeue, squeue_format
@@ -33,18 +33,6 @@ FIELDS = (
     *("NodeList", "ReqNodes", "Feature", "Reservation", "tres-alloc", "MinMemory", "mem-per-tres"),
     *("exit_code", "DerivedEC", "UserID", "QOS", "TimeLimit", *_GRES),
 )
-ENDED = {
-    "COMPLETED": State.COMPLETED,
-    "FAILED": State.FAILED,
-    "CANCELLED": State.CANCELLED,
-    "REVOKED": State.CANCELLED,
-    "TIMEOUT": State.TIMEOUT,
-    "DEADLINE": State.TIMEOUT,
-    "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
-    "NODE_FAIL": State.NODE_FAIL,
-    "BOOT_FAIL": State.NODE_FAIL,
-    "PREEMPTED": State.PREEMPTED,
-}
 _PHASES = {
     **dict.fromkeys(ENDED, Phase.ENDED),
     **dict.fromkeys(("COMPLETING", "STAGE_OUT"), Phase.COMPLETING),

@@ -70,7 +70,7 @@ def _title(
 ) -> str:
     if not failures:
         return parts[0].heading
-    jobs = "1 of your jobs" if len(failures) == 1 else f"{len(failures):,} of your jobs"
+    jobs = f"{len(failures):,} of your jobs"
     stalled = sum(each.count for each in parts if each.kind == "stall")
     also = f"; {stalled:,} stalled" if stalled else ""
     if all(each.outage for each in failures):

@@ -214,7 +214,7 @@ class LineReader:
     def _step_before(self, chunk: Chunk, before: int) -> int | None:
         lines = itertools.islice(_lines_backwards(chunk.data, before), _MOST_SHAPES)
         steps = (self.scanner.steps.read(chunk.text(*each)[:_LINE_CHARS]) for each in lines)
-        return next((step.number for step in steps if step), None)
+        return next((step.overall for step in steps if step), None)
 
 
 def _lines_backwards(data: bytes, end: int | None = None) -> Iterator[tuple[int, int]]:
