@@ -10,8 +10,9 @@ def _word(pattern: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w-])finishd:{pattern}", re.IGNORECASE)
 
 
-# Other words take a value, so people also write finishd:restart=false.
-_CONSENT = _word(r"(no[-_]?)?restart(=(?:false|no|off|never|0))?(?![\w-])")
+# Other words take a value, so people give this one too. Whatever is no clear yes is a no.
+_YES = r"(?:true|yes|y|on|auto|always|1)(?![\w-])"
+_CONSENT = _word(rf"(no[-_]?)?restart(?![\w-])(=(?!{_YES})[a-z0-9]{{0,8}})?")
 _QUIET = _word(r"quiet(?![\w-])")
 _STALL = _word(r"stall=([^\s,;\"']*)")
 _GLOB = _word(r"(log|checkpoint)=([^\s,;]{1,1000})")

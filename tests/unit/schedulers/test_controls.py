@@ -54,6 +54,8 @@ def test_a_burst_of_commands_is_spread_out():
         ("finishd:restart=false", False),
         ("finishd:restart=off finishd:restart", False),
         ("finishd:norestart", False),
+        ("finishd:restart=disabled", False),
+        ("finishd:restart=yesterday", False),
         ("finishd:restarted, not-finishd:restart", None),
     ],
 )
