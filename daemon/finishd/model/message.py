@@ -199,7 +199,7 @@ def routing_key(message: Message) -> str:
             topic = message.data.result
         case _:
             topic = message.event
-    return f"{message.kind}.{message.data.scheduler}.{topic}"
+    return ".".join((message.kind, message.data.scheduler, topic))  # Formatting an enum is slow.
 
 
 def encode(message: Message) -> bytes:

@@ -20,6 +20,7 @@ from finishd.store.database import damage_error, is_damage
 log = structlog.get_logger()
 
 _STOP_TIMEOUT_S = 10
+_LOOK_S = 0.15
 
 
 def supervise(
@@ -126,15 +127,17 @@ class _Watchdog:
     def __init__(self, runners: Sequence[Runner]) -> None:
         self._runners = runners
         self._period_s = systemd.watchdog_period_s()
-        self._fed_at = 0.0
+        self._fed_at = self._looked_at = 0.0
         self._stalled: list[str] = []
 
     def feed(self, stall_s: float) -> None:
+        if (now := time.monotonic()) - self._looked_at < _LOOK_S:
+            return
+        self._looked_at = now
         stalled = [runner.name for runner in self._runners if not runner.alive(stall_s)]
         if stalled and stalled != self._stalled:
             log.error("stage_stalled", stages=stalled)
         self._stalled = stalled
-        now = time.monotonic()
         if self._period_s and not stalled and now - self._fed_at > self._period_s / 4:
             self._fed_at = now
             systemd.notify("WATCHDOG=1")
