@@ -25,14 +25,14 @@ class News(NamedTuple):
 
 
 class Topic(msgspec.Struct, frozen=True, kw_only=True):
-    """A job, an array, their stalls or an outage, of which an owner has had a first notice."""
+    """A job, an array, their stalls or an incident, of which an owner has had a first notice."""
 
     recipient: str
-    kind: Literal["job", "stall", "outage"]
+    kind: Literal["job", "stall", "outage", "node"]
     scheduler: Scheduler
     cluster: str
     subject: str
-    """The id of the job, the array or the outage."""
+    """The id of the job, the array or the incident."""
     many: bool = False
     """Whether it is known to be an array of several tasks."""
     may_go_on: bool = False

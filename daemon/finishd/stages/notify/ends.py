@@ -37,7 +37,7 @@ class Ends:
             return quiet_s >= self._delay_s and self._outage_is_over(topic.subject)
         if not topic.behind and quiet_s < (_STALLS_KEPT_S if topic.kind == "stall" else HOUR_S):
             return False
-        if topic.kind == "stall":
+        if topic.kind in ("stall", "node"):
             return quiet_s >= _LONG_QUIET * self._delay_s
         if quiet_s < self._delay_s:
             return False

@@ -18,10 +18,20 @@ from finishd.store.news import News, Topic
 
 class Failure(NamedTuple):
     story: Story
-    outage: Incident | None
+    incident: Incident | None
     planned: bool
     """Whether a restart has been granted, even if it is yet to be made."""
     completed_since: bool
+
+    @property
+    def outage(self) -> Incident | None:
+        return self._incident_of(IncidentKind.OUTAGE)
+
+    @property
+    def bad_node(self) -> Incident | None:
+        """Only if the owner has nothing to do about it, and no array's notice will sum it up."""
+        alone = not self._is_one_of_many
+        return self._incident_of(IncidentKind.NODE) if self.runs_again and alone else None
 
     @property
     def runs_again(self) -> bool:
@@ -41,17 +51,24 @@ class Failure(NamedTuple):
         return f"{story.verdict and story.verdict.cause} {'given up' if self.given_up else fate}"
 
     def topic(self, recipient: str) -> Topic:
-        ending = self.story.ending
+        ending, shared = self.story.ending, self.outage or self.bad_node
         return Topic(
             recipient=recipient,
-            kind="outage" if self.outage else "job",
+            kind="outage" if self.outage else "node" if shared else "job",
             scheduler=ending.scheduler,
             cluster=ending.cluster,
-            subject=self.outage.incident_id if self.outage else ending.array_id or ending.job_id,
-            many=SCHEDULERS[ending.scheduler].is_one_of_many(ending),
+            subject=shared.incident_id if shared else ending.array_id or ending.job_id,
+            many=self._is_one_of_many,
             # A node's failure or a preemption may be followed by the scheduler's own requeue.
             may_go_on=bool(ending.array_id) or self.runs_again or ending.state is not State.FAILED,
         )
+
+    @property
+    def _is_one_of_many(self) -> bool:
+        return SCHEDULERS[self.story.ending.scheduler].is_one_of_many(self.story.ending)
+
+    def _incident_of(self, kind: IncidentKind) -> Incident | None:
+        return self.incident if self.incident and self.incident.kind is kind else None
 
 
 class Stall(NamedTuple):
@@ -65,7 +82,6 @@ class Stall(NamedTuple):
 
     def topic(self, recipient: str) -> Topic:
         report = self.report
-
         subject = report.array_id or report.job_id
         return Topic(
             recipient=recipient,
@@ -100,7 +116,6 @@ def matter_of(store: Store, news: News) -> Matter | None:
     if forged or is_hushed(story.ending):
         return None
     incident = incidents.find(store, story.incident_id) if story.incident_id else None
-    outage = incident if incident and incident.kind is IncidentKind.OUTAGE else None
     ending = story.ending
     completed_since = any(
         (it.scheduler, it.cluster, it.user) == (ending.scheduler, ending.cluster, ending.user)
@@ -108,7 +123,7 @@ def matter_of(store: Store, news: News) -> Matter | None:
         and it.ended_at > ending.ended_at
         for it in (each.ending for each in attempts)
     )
-    return Failure(story, outage, plans.find(store, news.key) is not None, completed_since)
+    return Failure(story, incident, plans.find(store, news.key) is not None, completed_since)
 
 
 def _stall(store: Store, report: StallReport) -> Stall:

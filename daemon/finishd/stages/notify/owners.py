@@ -114,6 +114,8 @@ def _what_follows(failures: Sequence[Failure]) -> str | None:
     if arrays := sorted(set(filter(None, (_array_of([each]) for each in failures))), key=in_order):
         which = f"array {arrays[0]}" if len(arrays) == 1 else "an array"
         return f"If more tasks of {which} fail, you will get one more notice when it has ended."
+    if any(each.bad_node for each in failures):
+        return "If the same node ends more jobs that then run again, one notice will sum them up."
     if any(each.runs_again for each in failures):
         return "If it keeps failing, you will get one more notice."
     return None

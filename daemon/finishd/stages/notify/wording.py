@@ -8,11 +8,13 @@ from urllib.parse import quote
 
 from finishd.config.settings import Config
 from finishd.model.ending import DEFAULT_CLUSTER
+from finishd.model.groups import id_ranges
 from finishd.model.masking import masked
 from finishd.model.notice import Notice, Part
 from finishd.model.words import counted
 
 MOST_PARTS = 6
+_MOST_IDS_LEFT_OUT = 40
 _PLAIN_NAME = re.compile(r"\w[\w .,+=-]{0,39}")
 
 
@@ -27,8 +29,8 @@ def make_notice(
 ) -> Notice:
     """The first part sets its kind."""
     names = sorted(set(clusters) - {DEFAULT_CLUSTER})
-    if left_out := len(parts[MOST_PARTS:]):
-        footer = f"Left out: {counted(left_out, 'other matter')}. {footer or ''}".strip()
+    if left_out := parts[MOST_PARTS:]:
+        footer = f"{_left_out(left_out)} {footer or ''}".strip()
     notice = Notice(
         notice_id=secrets.token_hex(12),
         user=user,
@@ -40,6 +42,12 @@ def make_notice(
         footer=footer,
     )
     return masked(notice)
+
+
+def _left_out(parts: Sequence[Part]) -> str:
+    said = f"Left out: {counted(len(parts), 'other matter')}"
+    job_ids = [job_id for part in parts for job_id in part.job_ids]
+    return f"{said}, of {id_ranges(job_ids, _MOST_IDS_LEFT_OUT)}." if job_ids else f"{said}."
 
 
 def in_a_title(name: str | None) -> str:

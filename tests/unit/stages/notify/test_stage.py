@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from finishd.config.load import load_config
 from finishd.model.decision import Decision, DecisionKind
 from finishd.model.ending import State, attempt_fields
-from finishd.model.incident import Incident, IncidentKind
+from finishd.model.incident import Ended, Incident, IncidentKind
 from finishd.model.message import (
     NodeDrained,
     NodeReturned,
@@ -23,7 +23,7 @@ from finishd.model.message import (
 )
 from finishd.model.node import NodeReport
 from finishd.model.restarts import OpenBreaker
-from finishd.model.verdict import Cause, DecidedBy, JobVerdict, Verdict
+from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
 from finishd.stages import subscriptions
 from finishd.stages.notify import courier, ends
 from finishd.stages.notify.stage import NotifyStage
@@ -110,6 +110,44 @@ def test_an_array_is_summed_up_once_and_its_stragglers_send_nothing(site, monkey
     ]
     site.fail("7_4", array_id="7", ended_at=datetime.now(UTC) - timedelta(seconds=5))
     assert len(site.rest()) == 2
+
+
+def test_the_jobs_that_a_bad_node_ends_and_that_run_again_are_summed_up(site, monkeypatch):
+    now = datetime.now(UTC)
+    times = dict.fromkeys(("began_at", "opened_at", "last_failure_at"), now)
+    facts = {"kind": IncidentKind.NODE, "cause": Cause.GPU_HARDWARE, "nodes": ("gpu7",)}
+    where = {"scheduler": ending().scheduler, "cluster": ending().cluster}
+    incident = Incident(incident_id="i1", summary="S.", **facts, **where, **times)
+    incidents.save(site.store, incident)
+    work.finish(site.store, Queue.NOTIFY, work.fresh(site.store, Queue.NOTIFY, 0, 9))
+
+    def victim(job_id, kind, code):
+        ended = site.fail(job_id, Cause.GPU_HARDWARE, decided=False)
+        incidents.add_victims(site.store, incident, [Ended.of(ended)])
+        site.decide(ended, kind, code)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ends.Ends, "is_over", lambda *_: False)
+        victim(1, DecisionKind.RESTARTED, "restartable_cause")
+        assert "one notice will sum them up" in site.until(1)[0]["footer"]
+        for job_id in (2, 3):
+            victim(job_id, DecisionKind.RESTARTED, "restartable_cause")
+            assert len(site.rest()) == 1
+        victim(4, DecisionKind.DECLINED, "no_consent")
+        assert site.until(2)[1]["parts"][0]["job_ids"] == ["4"]
+    closing = site.until(3)[2]
+    assert closing["title"].endswith("3 of your jobs failed, GPU fault; restarted all")
+    assert closing["parts"][0]["job_ids"] == ["1", "2", "3"]
+
+
+def test_a_notice_names_the_jobs_that_it_leaves_out(site):
+    causes = [each for each in Cause if each.action is Action.STOP and each is not Cause.CANCELLED]
+    for job_id, cause in enumerate([it for it in causes if it is not Cause.COMPLETED][:7]):
+        site.fail(job_id + 1, cause)
+    site.decide(site.fail(414, Cause.NETWORK, decided=False), DecisionKind.RESTARTED, "retry")
+    (notice,) = site.until(1)
+    assert notice["title"].endswith("8 of your jobs failed; restarted 1")
+    assert notice["footer"].startswith("Left out: 2 other matters, of 7, 414.")
 
 
 def test_a_forged_record_or_a_quiet_job_tells_nobody(site):
