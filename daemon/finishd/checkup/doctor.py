@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from finishd.checkup import host, nodes, schedulers, services
 from finishd.checkup.environment import take_service_environment
 from finishd.checkup.job_logs import check_job_logs
-from finishd.checkup.notices import check_notices
+from finishd.checkup.notices import check_job_notes, check_notices
 from finishd.checkup.watch import check_watch
 from finishd.checkup.web import check_web
 from finishd.config.load import SYSTEM_CONFIG, find_config, load_config
@@ -51,7 +51,7 @@ def examine(path: Path | None, flags: dict[str, object], role: str) -> Iterator[
         checks += [check_watch, check_web]
     checks.append(services.check_broker)
     if role != "worker":
-        checks.append(check_notices)
+        checks += [check_notices, check_job_notes]
     if role == "worker" or (role == "run" and config.triage.in_daemon):
         checks += [partial(check_job_logs, role=role), _check_rules, services.check_model]
     checks.append(services.check_port)

@@ -1,4 +1,4 @@
-"""Whether notices can reach people. It sends none."""
+"""Whether notices and notes on jobs can reach people. It sends none."""
 
 import socket
 from collections.abc import Iterator
@@ -6,12 +6,22 @@ from collections.abc import Iterator
 from finishd.config.settings import Config
 from finishd.errors import ConfigError, StateError
 from finishd.model.finding import Finding, error, ok, warning
+from finishd.schedulers.checkup import enforces
 from finishd.service.monitoring.status import reading
 from finishd.stages.notify.channels import OWNERS, make_channels
 from finishd.store import outbox
 
 _TIMEOUT_S = 5
 _TRY_IT = "try it with `finishd test-notice`"
+
+
+def check_job_notes(config: Config) -> Iterator[Finding]:
+    if not config.restart.leave_note:
+        return
+    if enforces(config):
+        yield ok("notes", "a note is left on each job that is restarted or given up on")
+    else:
+        yield ok("notes", "no note is left on a job, until restart.mode is enforce")
 
 
 def check_notices(config: Config) -> Iterator[Finding]:

@@ -14,10 +14,17 @@ _BROKER = """\
 # amqp://finishd:password@mq.example.org
 # url_file = {url_file}
 """
+_TRIAGE = """\
+[triage]
+# The site's own rules; see docs/writing-rules.md.
+# rules_dir = {rules_dir}
+"""
 _RESTART = """\
 [restart]
 # dry-run says what it would restart; see `finishd jobs`. enforce restarts jobs that have opted in.
 mode = "dry-run"
+# opt_in_queues = ["training"]
+# Leave a line on each restarted job, which its owner's `finishd why` shows.
 # leave_note = true
 """
 _WATCH = """\
@@ -36,6 +43,9 @@ _WEB = """\
 [web]
 # `finishd serve` prints a private link. For all users, put it behind your proxy; see docs/web.md.
 # url = "https://hpc.example.org/finishd"
+# address = "/run/finishd-web/socket"
+# proxy_secret_file = {secret_file}
+# admins = ["@hpc-admins"]
 """
 _NOTIFY = """\
 [notify]
@@ -58,11 +68,12 @@ def starter_config(
         f"# Written by `finishd init`. Check it with `finishd doctor`.\n{state}",
         *("".join(f"{line}\n" for line in _section(found)) for found in schedulers),
         _BROKER.format(url_file=_string(str(folder / "amqp-url"))),
+        _TRIAGE.format(rules_dir=_string(str(folder / "rules"))),
         _RESTART,
         _NODES,
         _WATCH,
         _NOTIFY,
-        _WEB,
+        _WEB.format(secret_file=_string(str(folder / "proxy-secret"))),
         f"[monitoring]\n# /metrics and /healthz, on loopback.\n{port}\n",
     ]
     return "\n".join(parts)

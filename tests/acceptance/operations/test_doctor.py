@@ -1,6 +1,7 @@
 """`finishd init` and `finishd doctor`, with real schedulers and stand-ins for LSF's commands."""
 
 import os
+import re
 import shutil
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from finishd.checkup import host
+from finishd.checkup.starter import starter_config
 from finishd.config.load import load_config
 from finishd.schedulers import SCHEDULERS
 from tests.acceptance.operations.harness import NO_SCHEDULER, closed_port, doctor, said
@@ -48,6 +50,9 @@ def test_init_finds_slurm_and_doctor_checks_it(slurm, tmp_path):
     findings = doctor("--config", config, env=env)
     assert 'slurm.cluster = "lab"' in said(findings, "error", "slurm")
     assert "set MinJobAge=9000" in said(findings, "warning", "slurm")
+
+    findings = doctor("--config", config, env=env | {"FINISHD_RESTART_LEAVE_NOTE": "true"})
+    assert "until restart.mode is enforce" in said(findings, "ok", "notes")
 
 
 def test_init_finds_htcondor_and_doctor_names_what_its_config_lacks(condor, tmp_path):
@@ -93,6 +98,17 @@ def test_init_finds_lsf_and_its_config_runs(tmp_path):
     findings = doctor("--config", config, env=env | {"FINISHD_RESTART": "enforce"})
     assert "LIM is down" in said(findings, "error", "lsf")
     assert lsf.calls("brequeue") == []
+
+
+def test_every_setting_that_init_offers_is_valid(tmp_path):
+    text = starter_config([], None, tmp_path, service=False)
+    offered = tomllib.loads(re.sub(r"(?m)^# (\w+ = [\[\w\"].*[\]\w\"])$", r"\1", text))
+    guide = (labs.ROOT / "docs/for-administrators.md").read_text()
+    advised = tomllib.loads(guide.split("```toml")[1].split("```")[0])
+    for section in advised.keys() - {"state_dir", "slurm"}:
+        assert offered[section].keys() >= advised[section].keys(), section
+    flags = {f"{name}.{key}": value for name, it in offered.items() for key, value in it.items()}
+    assert load_config(None, flags).web.admins == ("@hpc-admins",)
 
 
 def test_init_writes_nothing_without_a_scheduler(tmp_path):

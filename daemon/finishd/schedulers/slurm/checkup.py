@@ -74,6 +74,10 @@ def _check(commands: Commands, config: Config) -> Iterator[Finding]:
     yield from _check_ages(settings, config)
     if config.restart.mode is not Mode.OFF:
         yield from _check_chains(config, settings)
+    flags = settings.get("accountingstoreflags", "").lower()
+    if config.restart.leave_note and _has_database(settings) and "job_comment" not in flags:
+        summary = "a note on a job is lost when the controller forgets the job"
+        yield warning("slurm", summary, "add job_comment to AccountingStoreFlags in slurm.conf")
     hidden = "jobs" in settings.get("privatedata", "").lower()
     if (hidden or enforces(config)) and not _has_level(commands, settings, "operator", "admin"):
         verb = "see" if hidden else "restart"
