@@ -136,6 +136,23 @@ def test_status_says_what_jobs_wait_for_and_when_a_pause_ends(seen, state):
     assert f"1 job for the end of the outage {seen.id}" in text
     assert f"until {now + timedelta(hours=2):%Y-%m-%d %H:%M}" in text
     assert "wait for the end of the pause" in text
+    assert "restarts and drains are paused; `finishd resume` ends that" in text
+
+
+def test_why_asks_nothing_of_the_owner_of_a_job_that_is_held_back(seen, state):
+    env = ENV | {"FINISHD_STATE_DIR": str(state)}
+    assert "Run the job again" in finishd("why", REVISED, env=env).stdout
+    hold_back(state, seen)
+    text = finishd("why", REVISED, env=env).stdout
+    assert "Nothing for now." in text
+    assert "finishd will have it run again" in text
+
+
+def test_running_says_that_the_watch_is_off_only_if_it_is(seen, state):
+    assert "needs --watch" in ask(state, "running")
+    flags = "--slurm", seen.log, "--state-dir", state, "--watch"
+    with running("run", *flags, env=ENV | ANY_PORT):
+        labs.wait_until(lambda: ask(state, "running") == "No running job is watched.\n")
 
 
 def test_a_revised_attempt_is_told_and_found_by_its_new_cause(seen, state):

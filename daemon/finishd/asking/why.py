@@ -148,6 +148,7 @@ def _answer(
         name=known.name or None,
         status="ended" if known.over else str(live.phase if live else Phase.PENDING),
         done=(last and what_was_done(last)) or _noted(known),
+        held_back=bool(last and last.waiting),
         # Its start time is then only a backstop, which finishd brings forward.
         waits_for=None if last and last.waiting else known.waits_for,
         restarts=max(len(earlier), (live and live.restarts) or 0),

@@ -14,6 +14,7 @@ from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.reading import open_for_reading
 from finishd.cli.show.answer import show_answer
 from finishd.cli.show.incidents import awaited
+from finishd.cli.show.running import fate
 from finishd.cli.show.stories import (
     decision_phrase,
     describe_changes,
@@ -27,16 +28,21 @@ from finishd.config.load import load_config
 from finishd.errors import InputError
 from finishd.model.answer import Answer
 from finishd.model.decision import DecisionKind
+from finishd.model.ending import Ending
 from finishd.model.incident import Incident, headline
 from finishd.model.restarts import Plan, Step
+from finishd.model.stop import Stop
 from finishd.model.story import Story
 from finishd.model.verdict import Verdict
+from finishd.model.watch import Standing
 from finishd.model.words import how_it_ended, source_in_words
-from finishd.store import incidents, plans, stories
+from finishd.store import incidents, plans, stops, stories, watched
 from finishd.store.database import Store
 from finishd_parsers.hostlist import compress_hostlist
 
 Rows = Iterator[tuple[str, Text]]
+Where = tuple[str, str, str]
+"""A scheduler, a cluster and a job's id."""
 
 
 @click.command(short_help="Tell one job's story: attempts, evidence, decisions, outcomes.")
@@ -50,48 +56,61 @@ def explain(job: str, config_path: Path | None, state_dir: str | None, as_json: 
     JOB is an id such as 4104, 4120_3, 23.0 or '730176[17]', or that of an array, whose tasks are
     grouped by cause. With --json each line holds one job or task, and its attempts.
 
+    A job that is running is shown as the watch last saw it.
+
     It reads the daemon's store, which is for administrators. Anybody can use `finishd why`.
     """
     config = load_config(config_path, {"state_dir": state_dir})
+    job = printable(job.strip())
     with open_for_reading(config, f"finishd why {job}") as store:
-        found = _jobs_named(store, printable(job.strip()))
+        found, running = _jobs_named(store, job), {} if as_json else _running(store, job)
+        if not (found or running):
+            raise InputError(
+                f"{store.path} holds no ending of job {job}; `finishd jobs` lists those that it has"
+            )
         under_way = {
             plan.verdict.attempt_id: plan for *_, id_ in found for plan in plans.of_job(store, id_)
         }
         ids = {story.incident_id for attempts in found.values() for story in attempts}
         known = {each: incidents.find(store, each) for each in ids if each}
     if not as_json and len({job_id for *_, job_id in found}) > 1:
-        _show_array(job.strip(), found, config.zone)
+        _show_array(job, found, config.zone)
         return
     console = make_console()
-    for number, ((scheduler, cluster, job_id), attempts) in enumerate(found.items()):
+    for number, where in enumerate(found | running):
         if as_json:
-            names = {"scheduler": scheduler, "cluster": cluster, "job_id": job_id}
-            echo_json(names | {"attempts": attempts})
+            names = dict(zip(("scheduler", "cluster", "job_id"), where, strict=True))
+            echo_json(names | {"attempts": found[where]})
             continue
         if number:
             console.print()
-        _show(console, attempts, under_way, known, config.zone)
+        _show_title(
+            console, where, found[where][-1].ending if where in found else running[where][0]
+        )
+        _show_attempts(console, found.get(where, []), under_way, known, config.zone)
+        if where in running:
+            _show_running(console, *running[where], config.zone)
 
 
-def _jobs_named(store: Store, job: str) -> dict[tuple[str, str, str], list[Story]]:
+def _jobs_named(store: Store, job: str) -> dict[Where, list[Story]]:
     attempts = stories.of_job(store, job)
     if not attempts:
         tasks = stories.tasks_of(store, job)
         attempts = [story for task in tasks for story in stories.of_job(store, task)]
-    if not attempts:
-        raise InputError(
-            f"{store.path} holds no ending of job {job}; `finishd jobs` lists those that it has"
-        )
-    jobs: dict[tuple[str, str, str], list[Story]] = defaultdict(list)
+    jobs: dict[Where, list[Story]] = defaultdict(list)
     for story in attempts:
         jobs[story.ending.scheduler, story.ending.cluster, story.ending.job_id].append(story)
-    return jobs
+    return dict(jobs)
 
 
-def _show_array(
-    array_id: str, found: dict[tuple[str, str, str], list[Story]], zone: tzinfo
-) -> None:
+def _running(store: Store, job: str) -> dict[Where, tuple[Standing, Stop | None]]:
+    return {
+        (it.scheduler, it.cluster, job): (it, stops.with_key(store, key))
+        for key, it in watched.of_job(store, job)
+    }
+
+
+def _show_array(array_id: str, found: dict[Where, list[Story]], zone: tzinfo) -> None:
     """Each task as its last attempt left it."""
     arrays: dict[tuple[str, str], list[Answer]] = defaultdict(list)
     for (scheduler, cluster, _), attempts in found.items():
@@ -107,17 +126,28 @@ def _show_array(
         )
 
 
-def _show(
+def _show_title(console: Console, where: Where, job: Ending | Standing) -> None:
+    scheduler, cluster, job_id = where
+    name = job.name if isinstance(job, Ending) else None
+    about = (name, job.user and f"user {job.user}", f"{scheduler} cluster {cluster}")
+    title = safe(f"Job {job_id}", "bold")
+    console.print(Text.assemble(title, "  ", safe(", ".join(filter(None, about)))))
+
+
+def _show_running(console: Console, it: Standing, stop: Stop | None, zone: tzinfo) -> None:
+    since = f"since {it.started_at.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+    console.print(Text.assemble(("\nRunning", "bold"), "  ", (since, "dim")))
+    rows = [("Status", Text(it.status, "red" if it.status.is_stuck else "")), ("", safe(it.reason))]
+    print_rows(console, rows + [("Decision", safe(fate(it, stop)))] * it.status.is_stuck)
+
+
+def _show_attempts(
     console: Console,
     attempts: list[Story],
     under_way: dict[str, Plan],
     known: dict[str, Incident | None],
     zone: tzinfo,
 ) -> None:
-    job = attempts[-1].ending
-    about = (job.name, job.user and f"user {job.user}", f"{job.scheduler} cluster {job.cluster}")
-    title = safe(f"Job {job.job_id}", "bold")
-    console.print(Text.assemble(title, "  ", safe(", ".join(filter(None, about)))))
     for number, story in enumerate(attempts, 1):
         ended = f"{story.ending.ended_at.astimezone(zone):%Y-%m-%d %H:%M:%S}"
         heading = (f"\nAttempt {number}", "bold"), "  ", (ended, "dim"), "  "

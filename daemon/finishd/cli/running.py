@@ -1,7 +1,6 @@
 """`finishd running`."""
 
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -9,11 +8,12 @@ import msgspec
 
 from finishd.cli import filters
 from finishd.cli.options import config_option, json_option, state_dir_option
+from finishd.cli.show.running import fate
 from finishd.cli.show.table import print_table
 from finishd.cli.show.text import complain, echo_json, printable
 from finishd.config.load import load_config
 from finishd.config.settings import Config
-from finishd.model.stop import Stop, StopStep
+from finishd.model.stop import Stop
 from finishd.model.watch import Standing, Status
 from finishd.policy.hang import in_words
 from finishd.service.monitoring import pulse
@@ -24,14 +24,6 @@ _ORDER = (Status.FAILED, Status.STALLED, Status.SLOW, Status.PROGRESSING, Status
 _COLOURS = {"failed": "red", "stalled": "red", "slow": "yellow", "progressing": "green"}
 _HEADER = ("JOB", "USER", "STATUS", "STEP", "RATE", "SILENT", "CHECKPOINT", "GPUS", "WHY")
 _MOST_NOTES = 20
-_STEPS = {
-    StopStep.ASKED: "It is about to be stopped.",
-    StopStep.DECLINED: "It is not stopped:",
-    StopStep.WOULD_STOP: "In enforce it would be stopped.",
-    StopStep.SIGNALLED: "It has been signalled, and is about to be stopped.",
-    StopStep.ACTING: "It is being stopped.",
-    StopStep.STOPPED: "It has been stopped.",
-}
 
 
 @click.command(short_help="Show how the running jobs are doing.")
@@ -84,7 +76,7 @@ def running(
 def _is_watching(config: Config) -> bool:
     with suppress(OSError):
         if last := pulse.read(config.state_path):
-            return any(each.name == "watch" for each in last[0].stages)
+            return last[0].watches
     return False
 
 
@@ -104,7 +96,7 @@ def _show(found: list[tuple[Standing, Stop | None]]) -> None:
     click.echo("\n" if stuck else "", nl=False)
     for it, stop in stuck:
         cost = f" That is {it.gpu_hours:,.2f} GPU-hours." if it.gpu_hours else ""
-        click.echo(printable(f"Job {it.job_id}: {it.reason}{cost} {_fate(it, stop)}"))
+        click.echo(printable(f"Job {it.job_id}: {it.reason}{cost} {fate(it, stop)}"))
 
 
 def _cells(it: Standing) -> tuple[str, ...]:
@@ -118,15 +110,3 @@ def _cells(it: Standing) -> tuple[str, ...]:
         saved = saved if it.last_checkpoint is None else f"{it.last_checkpoint}, {saved}"
     silent = "-" if it.silent_s is None else in_words(it.silent_s)
     return it.job_id, it.user, it.status, step, rate, silent, saved, str(it.gpus or "-"), it.reason
-
-
-def _fate(it: Standing, stop: Stop | None) -> str:
-    if stop:
-        declined = stop.step is StopStep.DECLINED
-        return f"{_STEPS[stop.step]} {stop.reason}" if declined else _STEPS[stop.step]
-    if it.stop_at:
-        wait_s = max(0, (it.stop_at - datetime.now(UTC)).total_seconds())
-        return f"It may be stopped in {in_words(wait_s)}."
-    if it.incident_id:
-        return f"It is not stopped, since it belongs to incident {it.incident_id}."
-    return "It may be stopped once the outage is over." if it.waits_for else "It is only reported."

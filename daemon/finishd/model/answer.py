@@ -27,6 +27,8 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
     """Why it ended, or why a running job is stuck."""
     done: str | None = None
     """What finishd did about it, in words, where that can be known."""
+    held_back: bool = False
+    """Whether finishd will have it run again, once an outage or a pause is over."""
     running: Standing | None = None
     waits_for: str | None = None
     """Why it has not started, in the scheduler's words."""
@@ -50,6 +52,7 @@ class Answer(msgspec.Struct, frozen=True, kw_only=True):
             ending=ending,
             verdict=story.verdict,
             done=what_was_done(story),
+            held_back=story.waiting is not None,
         )
 
     @classmethod

@@ -3,10 +3,15 @@
 They are meant for a job's owner, so they name no setting, no other user and no other user's job.
 """
 
+from collections.abc import Callable
+from datetime import datetime
+
 from finishd.model.decision import Decision, DecisionKind, Result
 from finishd.model.ending import Ending, Scheduler, State
+from finishd.model.stop import StopStep
 from finishd.model.story import Story
 from finishd.model.verdict import Cause, DecidedBy, Verdict
+from finishd.model.watch import Standing
 from finishd_parsers.hostlist import compress_hostlist
 
 _CAUSES = {
@@ -102,6 +107,13 @@ _SOURCES = {
     DecidedBy.PERSON: "says a person",
 }
 _OPT_IN = {Scheduler.CONDOR: "+FinishdRestart = true"}
+_STOPS = {
+    StopStep.ASKED: "It is about to be stopped.",
+    StopStep.WOULD_STOP: "finishd would stop it, but this is a dry run.",
+    StopStep.SIGNALLED: "It has been signalled, and is about to be stopped.",
+    StopStep.ACTING: "It is being stopped.",
+    StopStep.STOPPED: "It has been stopped.",
+}
 _GIVING_UP = frozenset({"crash_loop", "budget_spent", "memory_cap", "no_progress"})
 
 
@@ -181,6 +193,19 @@ def what_was_done(story: Story) -> str | None:
     stale = " That was before its cause was revised." * story.decided_before_revision
     result = f" {RESULTS[story.outcome.result]}" if story.outcome else ""
     return decision_in_words(decision) + stale + result
+
+
+def fate_in_words(
+    it: Standing, step: StopStep | None, refusal: str | None, when: Callable[[datetime], str]
+) -> str:
+    """What will become of a running job that is stuck. `step` is how far its stop has come."""
+    if step:
+        return _STOPS.get(step) or f"It is left running. {refusal or ''}".strip()
+    if it.stop_at:
+        return f"It may be stopped {when(it.stop_at)}."
+    if it.incident_id:
+        return "It is left running, since other jobs fell silent with it."
+    return "It may be stopped once the outage is over." if it.waits_for else "It is only reported."
 
 
 def counted(count: int, noun: str) -> str:

@@ -37,7 +37,11 @@ def withdraw(store: Store, scheduler: Scheduler, live: LiveJob) -> None:
 
 
 def find(store: Store, scheduler: Scheduler, live: LiveJob) -> Stop | None:
-    note = StoredNotes(store, _SCOPE).get(stop_key(scheduler, live))
+    return with_key(store, stop_key(scheduler, live))
+
+
+def with_key(store: Store, key: str) -> Stop | None:
+    note = StoredNotes(store, _SCOPE).get(key)
     return _DECODER.decode(note) if note else None
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from finishd.model.ending import Scheduler
 from finishd.model.watch import Standing, Status
 from finishd.store.database import Store
 
@@ -52,6 +53,18 @@ def standings(store: Store) -> list[tuple[str, Standing, bool]]:
     query = "SELECT key, standing, good_until >= ? FROM watched"
     rows = store.db.execute(query, (time.time(),))
     return [(key, _DECODER.decode(body), bool(fresh)) for key, body, fresh in rows]
+
+
+def of_job(store: Store, job_id: str) -> list[tuple[str, Standing]]:
+    """Each with its key, if it is up to date. Several schedulers may have a job of that id."""
+    query = (
+        "SELECT key, standing FROM watched WHERE key > ?1 AND key < ?1 || '~' AND good_until >= ?2"
+    )
+    now = time.time()
+    rows = (
+        row for each in Scheduler for row in store.db.execute(query, (f"{each}/{job_id}/", now))
+    )
+    return [(key, _DECODER.decode(body)) for key, body in rows]
 
 
 def tally(store: Store) -> Tally:

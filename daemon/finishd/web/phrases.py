@@ -9,10 +9,9 @@ from finishd.config.restart import Mode
 from finishd.model.decision import DecisionKind
 from finishd.model.incident import IncidentKind
 from finishd.model.node import NodeStatus
-from finishd.model.stop import StopStep
 from finishd.model.story import Story
 from finishd.model.verdict import Cause
-from finishd.model.words import cause_in_words, counted, gave_up
+from finishd.model.words import cause_in_words, counted, fate_in_words, gave_up
 from finishd.reports.failures.period import Origin, origin_of
 from finishd.web.records import Health, IncidentSeen, Now, Running
 
@@ -33,13 +32,6 @@ MODES = {
     Mode.OFF: "restarts are off",
     Mode.DRY_RUN: "dry run: it restarts nothing",
     Mode.ENFORCE: "restarts are on",
-}
-_STOPS = {
-    StopStep.ASKED: "It is about to be stopped.",
-    StopStep.WOULD_STOP: "finishd would stop it, but this is a dry run.",
-    StopStep.SIGNALLED: "It has been signalled, and is about to be stopped.",
-    StopStep.ACTING: "It is being stopped.",
-    StopStep.STOPPED: "It has been stopped.",
 }
 _AGES = ((86400 * 2, 86400, "days"), (3600, 3600, "h"), (60, 60, "min"))
 
@@ -126,16 +118,9 @@ def incident_title(seen: IncidentSeen) -> str:
 
 def fate(job: Running, clock: Clock) -> str:
     """Of one that is stuck."""
-    it = job.standing
-    if job.stop:
-        return _STOPS.get(job.stop) or job.stop_reason or "It is left running."
-    if it.stop_at:
-        return f"It may be stopped from {clock.text(it.stop_at)}."
-    if it.incident_id:
-        return "It is left running, since other jobs fell silent with it."
-    if it.waits_for:
-        return "It may be stopped once the outage is over."
-    return "finishd only reports it."
+    return fate_in_words(
+        job.standing, job.stop, job.stop_reason, lambda at: f"from {clock.text(at)}"
+    )
 
 
 def own_state(health: Health) -> tuple[str, str]:

@@ -45,7 +45,7 @@ def _revision(made: Revision) -> Revision:
 
 
 def stop_reason(stop: Stop) -> str | None:
-    return stop.code and stop.reason and f"It is left running: {refusal_in_words(stop.code)}."
+    return stop.code and stop.reason and f"That is because {refusal_in_words(stop.code)}."
 
 
 def health(full: Health) -> Health:

@@ -80,6 +80,11 @@ def test_stalled_jobs_are_reported_and_rerun_only_with_consent_and_the_others_ar
             assert now[beating_unasked.id]["stop"]["step"] == "declined"
             table = finishd("running", "--config", config).stdout
             assert f"Job {stuck_unasked.id}: No progress for" in table
+            story = finishd("explain", stuck_unasked.id, "--config", config).stdout
+            assert "No progress for" in story
+            assert "It is only reported." in story
+            story = finishd("explain", beating_unasked.id, "--config", config).stdout
+            assert "It is left running." in story
             status = json.loads(finishd("status", "--json", "--config", config, status=None).stdout)
             assert "2 running jobs make no progress; see `finishd running`" in status["warnings"]
 

@@ -21,6 +21,7 @@ from finishd.model.words import cause_in_words, counted, duration, how_it_ended,
 _MOST_EARLIER = 5
 _MOST_GROUPS = 8
 _PAUSE_S = 30
+_NOTHING = "Nothing for now."
 _STANDINGS = {
     Status.STARTING: ("Starting", "green"),
     Status.PROGRESSING: ("Making progress", "green"),
@@ -145,7 +146,7 @@ def _show_evidence(verdict: Verdict, most: int | None = None) -> None:
 def _rows(answer: Answer, zone: tzinfo) -> Iterator[tuple[str, str]]:
     verdict = answer.verdict
     if verdict and _tells_something(verdict):
-        yield "What to do", verdict.advice
+        yield "What to do", _NOTHING if answer.held_back else verdict.advice
         yield from () if answer.running else whereabouts(verdict)
         if source := _SOURCES.get(verdict.decided_by):
             yield "Found by", source
@@ -225,7 +226,8 @@ def _show_group(group: Group[Answer]) -> None:
     said = wrapped(which + example.verdict.summary + varied, 2)
     click.echo("\n".join(f"  {line}" for line in said))
     _show_evidence(example.verdict, 1)
-    show_rows([("What to do", example.verdict.advice), *_done(tasks)], indent=2)
+    advice = _NOTHING if all(each.held_back for each in tasks) else example.verdict.advice
+    show_rows([("What to do", advice), *_done(tasks)], indent=2)
 
 
 def _done(tasks: Sequence[Answer]) -> Iterator[tuple[str, str]]:

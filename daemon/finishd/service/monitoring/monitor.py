@@ -89,6 +89,7 @@ class Monitor:
             restart_mode=self.config.restart.mode,
             stall_s=self.config.stall_s,
             reads_as_owner=may_change_ids(),
+            watches=self.config.watch.enabled,
             monitoring_url=self._server.url if self._server else None,
             reload_error=_text(self.reload_error),
             stages=tuple(

@@ -32,6 +32,7 @@ class Pulse(msgspec.Struct, frozen=True, kw_only=True):
     restart_mode: Mode
     stall_s: float
     reads_as_owner: bool = False
+    watches: bool = False
     monitoring_url: str | None = None
     reload_error: str | None = None
     stages: tuple[StagePulse, ...] = ()

@@ -171,7 +171,9 @@ class Stopping:
             said = {"step": step, "code": code.value, "reason": reason}
             noted = replace(stop, **said, stepped_at=time.time(), looked_at=known.looked_at)
             stops.save(self._store, noted)
-        if (known.step, known.code) != (step, code) and step is not StopStep.ACTING:
+        # The watch may ask once more for an attempt that has just been stopped.
+        routine = step is StopStep.ACTING or code is Code.SUPERSEDED
+        if (known.step, known.code) != (step, code) and not routine:
             log.info(f"stall_{step}", job_id=stop.live.job_id, code=code.value, reason=reason)
         return noted
 
