@@ -6,8 +6,8 @@ import click
 from msgspec.structs import replace
 
 from finishd.cli import filters
+from finishd.cli.caller import who
 from finishd.cli.options import config_option, json_option, rules_dir_option, state_dir_option
-from finishd.cli.pause import who
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError, either

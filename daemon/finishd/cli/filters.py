@@ -1,10 +1,11 @@
-"""The options that choose among stored jobs and messages."""
+"""The options that choose among stored jobs and messages, and the times that options name."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
 
 import click
 
+from finishd.config.zone import find_zone
 from finishd.files.names import path_text
 from finishd.model.decision import DecisionKind
 from finishd.model.ending import Scheduler, State
@@ -72,6 +73,13 @@ since_option = click.option(
     "--since", metavar="WHEN", help="From this time, or this long ago: 2026-03-01T08:00, 12h."
 )
 failed_option = click.option("--failed", is_flag=True, help="Leave out clean completions.")
+
+
+def parse_zone(name: str | None) -> tzinfo:
+    try:
+        return find_zone(name)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--timezone") from None
 
 
 def parse_moment(text: str | None, zone: tzinfo, option: str) -> datetime | None:

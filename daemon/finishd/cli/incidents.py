@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 import msgspec
 
+from finishd.cli.caller import who
 from finishd.cli.options import config_option, json_option, state_dir_option
-from finishd.cli.pause import who
 from finishd.cli.show.incidents import show_incident
 from finishd.cli.show.stories import make_console
 from finishd.cli.show.text import echo_json, printable

@@ -4,9 +4,9 @@ import sys
 
 import click
 
+from finishd.cli.filters import parse_zone
 from finishd.cli.options import timezone_option
 from finishd.cli.show.text import complain
-from finishd.config.zone import find_zone
 from finishd.errors import InputError
 from finishd.model.escaping import escape_json
 from finishd.model.message import encode, finished_message
@@ -30,10 +30,7 @@ def parse(files: tuple[str, ...], timezone: str | None, cluster: str | None) -> 
     Malformed records are named on standard error, and reading goes on. The exit status is 1 if
     a file could not be read.
     """
-    try:
-        zone = find_zone(timezone)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--timezone") from None
+    zone = parse_zone(timezone)
     unreadable: list[InputError] = []
 
     def on_unreadable(error: InputError) -> None:

@@ -1,12 +1,11 @@
 """`finishd pause` and `finishd resume`."""
 
-import getpass
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
+from finishd.cli.caller import who
 from finishd.cli.filters import parse_length
 from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.text import echo_json, printable
@@ -77,10 +76,3 @@ def resume(config_path: Path | None, state_dir: str | None, as_json: bool) -> No
         click.echo(printable(f"The breaker of {breaker.scheduler}/{breaker.cluster} is closed."))
     if not ended and not closed:
         click.echo("Restarts were not paused, and no breaker was open.")
-
-
-def who() -> str:
-    try:
-        return printable(os.environ.get("SUDO_USER") or getpass.getuser())
-    except (KeyError, OSError):
-        return f"uid {os.getuid()}"

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from finishd.cli import filters
+from finishd.cli.caller import who
 from finishd.cli.options import config_option, json_option, state_dir_option
-from finishd.cli.pause import who
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import InputError, StateError

@@ -94,7 +94,7 @@ def tail(
     config_path: Path | None,
     state_dir: str | None,
     as_json: bool,
-    **filters: Any,
+    **fields: Any,
 ) -> None:
     """Show messages from the store or from RabbitMQ, until Ctrl-C.
 
@@ -102,7 +102,7 @@ def tail(
     broker it uses a private queue, so it takes nothing from your consumers.
     """
     config = load_config(config_path, {"state_dir": state_dir, "amqp.url": amqp_url})
-    wanted = Query(**filters)
+    wanted = Query(**fields)
     table = _Table(config.zone, wanted)
 
     def shown(message: Message) -> bool:

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from finishd.checkup.environment import take_service_environment
+from finishd.cli.caller import who
 from finishd.cli.options import config_option, json_option
-from finishd.cli.pause import who
 from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import ConfigError

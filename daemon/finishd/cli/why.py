@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from finishd.asking.schedulers import finders_here
 from finishd.asking.why import why as ask
+from finishd.cli.filters import one_of
 from finishd.cli.options import config_option, json_option, rules_dir_option, state_dir_option
 from finishd.cli.show.answer import show_answer
 from finishd.cli.show.progress import showing_progress
@@ -23,7 +24,7 @@ from finishd.schedulers import SCHEDULERS
 @click.argument("job", required=False)
 @click.option(
     "--scheduler",
-    type=click.Choice([str(each) for each in Scheduler], case_sensitive=False),
+    type=one_of(Scheduler),
     help="Ask only this one, on a host that has several.",
 )
 @rules_dir_option

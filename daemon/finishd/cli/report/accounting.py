@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from finishd.cli.filters import parse_zone
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.show.progress import showing_progress
@@ -55,9 +56,6 @@ _idle_option = click.option(
     metavar="PERCENT",
     help="The utilization below which a GPU is idle.",
 )
-node_option = click.option(
-    "--node", metavar="NAME", help="The node of samples that name none, such as nvidia-smi's."
-)
 
 
 def _out_option(default: str | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -90,7 +88,7 @@ def sacct(export: Path, timezone: str | None, out: Path, as_json: bool) -> None:
             remarks,
             needs=_NEEDS,
             wants=["NodeList"],
-            zone=output.zone_of(timezone),
+            zone=parse_zone(timezone),
             progress=progress,
         )
         table = accounting.partition_summary(jobs, remarks)
@@ -105,7 +103,7 @@ def sacct(export: Path, timezone: str | None, out: Path, as_json: bool) -> None:
 @click.command("gpu-waste")
 @_input_option
 @_gpu_log_option
-@node_option
+@output.node_option
 @click.option("--job", metavar="ID", help="Assess only this job; the samples are its own.")
 @_idle_option
 @timezone_option
@@ -137,7 +135,7 @@ def gpu_waste(
     from finishd.reports.export import attempts_of, read_export
     from finishd.reports.snapshots import read_snapshots
 
-    remarks, zone = Remarks(), output.zone_of(timezone)
+    remarks, zone = Remarks(), parse_zone(timezone)
     needs = ["Elapsed", "AllocTRES", *(["NodeList"] if gpu_logs else [])]
     wants = ["JobName", "Partition", "State", "AllocCPUS", "ReqMem", "MaxRSS", "NodeList"]
     wants += ["Start", "End"] if gpu_logs else []
@@ -191,7 +189,7 @@ def _print_waste(table: "pl.DataFrame", totals: Mapping[str, Any], top: int) -> 
 @_input_option
 @click.option("--all-jobs", is_flag=True, help="Count jobs without GPUs too.")
 @_gpu_log_option
-@node_option
+@output.node_option
 @_idle_option
 @timezone_option
 @_out_option(None)
@@ -213,7 +211,7 @@ def queue_wait(
     from finishd.reports.export import read_export
     from finishd.reports.snapshots import read_snapshots
 
-    remarks, zone = Remarks(), output.zone_of(timezone)
+    remarks, zone = Remarks(), parse_zone(timezone)
     needs = [*_NEEDS, *(["NodeList"] if gpu_logs else [])]
     with showing_progress() as progress:
         jobs = read_export(export, remarks, needs=needs, zone=zone, progress=progress)

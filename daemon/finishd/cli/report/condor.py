@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 import msgspec
 
+from finishd.cli.filters import parse_zone
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
 from finishd.cli.report.condor_lines import Lines, Summary, summarize
@@ -66,7 +67,7 @@ def condor(
         raise click.UsageError("give -a or -t, not both")
     names = logs or _names_from_stdin()
     output.check_outputs([out], map(Path, names))
-    found = _check_all(names, output.zone_of(timezone))
+    found = _check_all(names, parse_zone(timezone))
     jobs = found.jobs
     if by_date:
         jobs.sort(key=lambda job: job.time.timestamp() if job.time else 0)

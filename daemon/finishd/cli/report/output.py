@@ -9,7 +9,6 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -17,7 +16,6 @@ import click
 import msgspec
 
 from finishd.cli.show.text import printable
-from finishd.config.zone import find_zone
 from finishd.errors import FinishdError
 from finishd.model.escaping import escape_json
 from finishd.model.masking import mask_secrets, masked
@@ -35,6 +33,10 @@ _FORMULA = r"^(\s*[=+@＝＋＠－-]|[\t\r])"  # noqa: RUF001
 _PLAIN_CELL = r"^(?:[0-9A-Za-z_.-]{0,18}|[0-9:T+_.-]+)$"
 _NAMED_ON_SCREEN = 10
 
+node_option = click.option(
+    "--node", metavar="NAME", help="The node of samples that name none, such as nvidia-smi's."
+)
+
 
 def need_extra(*modules: str) -> None:
     if absent := [each for each in modules if importlib.util.find_spec(each) is None]:
@@ -42,13 +44,6 @@ def need_extra(*modules: str) -> None:
             f"this report needs {' and '.join(absent)}; install finishd with its reports extra, "
             "in its source folder: pip install '.[reports]'"
         )
-
-
-def zone_of(name: str | None) -> tzinfo:
-    try:
-        return find_zone(name)
-    except ValueError as error:
-        raise click.BadParameter(str(error), param_hint="--timezone") from None
 
 
 def check_outputs(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from finishd.cli.filters import parse_zone
 from finishd.cli.options import json_option, timezone_option
 from finishd.cli.report import output
-from finishd.cli.report.accounting import node_option
 from finishd.cli.show.progress import showing_progress
 from finishd.cli.show.table import print_heading, print_table
 from finishd.cli.show.text import printable, terminal_width
@@ -41,7 +41,7 @@ _ROWS_ON_SCREEN = 40
     metavar="FILE",
     help="A sacct export, which tells the job's nodes and times. Without it all samples are shown.",
 )
-@node_option
+@output.node_option
 @timezone_option
 @click.option(
     "--out",
@@ -65,7 +65,7 @@ def timeline(
     pictures = [out for out in outs if out.suffix.lower() in output.PICTURES]
     output.need_extra("polars", *(["matplotlib"] if pictures else []))
     output.check_outputs(outs, [export, *snapshots], pictures=True)
-    remarks, zone = Remarks(), output.zone_of(timezone)
+    remarks, zone = Remarks(), parse_zone(timezone)
     samples = _read(job, snapshots, export, node, zone, remarks)
     text = ""
     if as_json or any(map(output.is_json, outs)):
