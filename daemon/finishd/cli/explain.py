@@ -23,7 +23,12 @@ from finishd.cli.show.stories import (
     print_rows,
     safe,
 )
-from finishd.cli.show.text import ACTION_STYLES, echo_json, printable
+from finishd.cli.show.text import (
+    ACTION_STYLES,
+    echo_json,
+    printable,
+    to_the_second,
+)
 from finishd.config.load import load_config
 from finishd.errors import InputError
 from finishd.model.answer import Answer
@@ -135,7 +140,7 @@ def _show_title(console: Console, where: Where, job: Ending | Standing) -> None:
 
 
 def _show_running(console: Console, it: Standing, stop: Stop | None, zone: tzinfo) -> None:
-    since = f"since {it.started_at.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+    since = f"since {to_the_second(it.started_at, zone)}"
     console.print(Text.assemble(("\nRunning", "bold"), "  ", (since, "dim")))
     rows = [("Status", Text(it.status, "red" if it.status.is_stuck else "")), ("", safe(it.reason))]
     print_rows(console, rows + [("Decision", safe(fate(it, stop)))] * it.status.is_stuck)
@@ -149,7 +154,7 @@ def _show_attempts(
     zone: tzinfo,
 ) -> None:
     for number, story in enumerate(attempts, 1):
-        ended = f"{story.ending.ended_at.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+        ended = to_the_second(story.ending.ended_at, zone)
         heading = (f"\nAttempt {number}", "bold"), "  ", (ended, "dim"), "  "
         console.print(Text.assemble(*heading, safe(how_it_ended(story.ending))))
         rows = list(_verdict_rows(story.verdict)) if story.verdict else []
@@ -190,8 +195,8 @@ def _incident_rows(story: Story, incident: Incident | None, zone: tzinfo) -> Row
     elif revision:
         yield "Revised", safe(f"from {revision.previous_cause}: {revision.previous_summary}")
     if incident:
-        over = incident.closed_at and incident.closed_at.astimezone(zone)
-        state = f"closed at {over:%Y-%m-%d %H:%M:%S}" if over else "still open"
+        over = incident.closed_at
+        state = f"closed at {to_the_second(over, zone)}" if over else "still open"
         yield "Incident", safe(f"{incident.incident_id}, {headline(incident)}, {state}")
 
 
@@ -211,7 +216,7 @@ def _restart_rows(story: Story, plan: Plan | None, zone: tzinfo) -> Rows:
         elif decision.decision is DecisionKind.RESTARTED and not story.waiting:
             yield "Outcome", Text("not known yet", style="dim")
     if waiting := story.waiting:
-        until = f"{waiting.until.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+        until = to_the_second(waiting.until, zone)
         limit = "" if waiting.waits_for == "paused" else f", until {until} at the latest"
         said = f"for {awaited(waiting.waits_for, waiting.incident_id)}{limit}"
         yield "Waits", safe(said, "yellow")

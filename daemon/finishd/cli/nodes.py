@@ -8,7 +8,7 @@ import click
 
 from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.table import print_heading, print_table
-from finishd.cli.show.text import echo_json, printable
+from finishd.cli.show.text import echo_json, printable, to_the_minute
 from finishd.config.load import load_config
 from finishd.files.names import path_text
 from finishd.model.node import PROBATION, KernelFault
@@ -84,7 +84,7 @@ def _print_list(entries: list[stored.Entry], now: datetime, zone: tzinfo) -> Non
     rows = [
         (
             *(each.suspicion.node, each.incident.cluster, each.status(now)),
-            _time(each.suspicion.returned_at or each.incident.opened_at, zone),
+            to_the_minute(each.suspicion.returned_at or each.incident.opened_at, zone),
             *(str(each.incident.cause), each.incident.failures, len(each.incident.users)),
             each.incident.incident_id,
         )
@@ -115,13 +115,13 @@ def _print_history(
         print_heading("Kernel log")
     for fault in faults:
         doubt = "" if fault.trusted else " (not trusted)"
-        click.echo(f"  {_time(fault.at, zone)}  {printable(fault.text)}{doubt}")
+        click.echo(f"  {to_the_minute(fault.at, zone)}  {printable(fault.text)}{doubt}")
     click.secho(printable(f"For its jobs: finishd jobs --node {node}"), dim=True)
 
 
 def _story(entry: stored.Entry, zone: tzinfo) -> list[str]:
     suspicion, incident = entry
-    lines = [f"{_time(incident.opened_at, zone)}  Suspected. {incident.summary}"]
+    lines = [f"{to_the_minute(incident.opened_at, zone)}  Suspected. {incident.summary}"]
     if incident.failures:
         users = ", ".join(incident.users[:10]) + (" and more" if incident.users[10:] else "")
         lines.append(f"  Failures in all: {incident.failures}, of {users or 'unknown users'}.")
@@ -129,16 +129,14 @@ def _story(entry: stored.Entry, zone: tzinfo) -> list[str]:
         words = (each.evidence or each.summary or str(each.cause)).strip()[:200]
         lines.append(f"  job {each.job_id}, {each.user or 'unknown user'}: {words}")
     if suspicion.out_at and suspicion.code == "drained":
-        lines.append(f"{_time(suspicion.out_at, zone)}  Drained as '{suspicion.reason}'.")
+        lines.append(f"{to_the_minute(suspicion.out_at, zone)}  Drained as '{suspicion.reason}'.")
     elif suspicion.code:
         lines.append(f"Not drained ({suspicion.code}): {suspicion.reason}")
     if incident.closed_at and incident.closed_at != suspicion.returned_at:
-        lines.append(f"{_time(incident.closed_at, zone)}  Closed. {incident.closed_because}")
+        lines.append(
+            f"{to_the_minute(incident.closed_at, zone)}  Closed. {incident.closed_because}"
+        )
     if returned_at := suspicion.returned_at:
-        until = _time(returned_at + PROBATION, zone)
-        lines.append(f"{_time(returned_at, zone)}  Returned, on probation until {until}.")
+        until = to_the_minute(returned_at + PROBATION, zone)
+        lines.append(f"{to_the_minute(returned_at, zone)}  Returned, on probation until {until}.")
     return lines
-
-
-def _time(moment: datetime, zone: tzinfo) -> str:
-    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M}"

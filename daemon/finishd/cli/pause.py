@@ -8,7 +8,7 @@ import click
 from finishd.cli.caller import who
 from finishd.cli.filters import parse_length
 from finishd.cli.options import config_option, json_option, state_dir_option
-from finishd.cli.show.text import echo_json, printable
+from finishd.cli.show.text import echo_json, printable, to_the_minute
 from finishd.config.load import load_config
 from finishd.errors import StateError
 from finishd.model.restarts import Pause
@@ -49,7 +49,7 @@ def pause(
     if as_json:
         echo_json({"pause": record})
         return
-    ends = f"{until.astimezone(config.zone):%Y-%m-%d %H:%M}, or until " if until else ""
+    ends = f"{to_the_minute(until, config.zone)}, or until " if until else ""
     click.echo(f"Restarts are paused until {ends}you run: finishd resume")
     if record.keep:
         click.echo("Jobs that deserve a restart wait until then.")
@@ -70,7 +70,7 @@ def resume(config_path: Path | None, state_dir: str | None, as_json: bool) -> No
         echo_json({"ended_pause": ended, "closed_breakers": closed})
         return
     if ended:
-        since = f"{ended.since.astimezone(config.zone):%Y-%m-%d %H:%M}"
+        since = to_the_minute(ended.since, config.zone)
         click.echo(printable(f"Restarts go on; {ended.by} had paused them at {since}."))
     for breaker in closed:
         click.echo(printable(f"The breaker of {breaker.scheduler}/{breaker.cluster} is closed."))

@@ -11,7 +11,7 @@ from rich.text import Text
 from finishd.cli.options import config_option, json_option, timezone_option
 from finishd.cli.show.incidents import awaited, show_incident
 from finishd.cli.show.stories import describe_changes, make_console, plain_table, safe
-from finishd.cli.show.text import complain, echo_json
+from finishd.cli.show.text import complain, echo_json, without_year
 from finishd.config.load import load_config
 from finishd.model.decision import DecisionKind
 from finishd.model.story import Story
@@ -87,7 +87,7 @@ def _show(stories: Sequence[Story], total: int, zone: tzinfo, assume_consent: bo
         if decision.waits_for:
             waits_for = awaited(decision.waits_for, decision.incident_id)
             why.append(safe(f" (would wait for {waits_for})", "yellow"))
-        ended = Text(f"{ending.ended_at.astimezone(zone):%m-%d %H:%M}", style="dim")
+        ended = Text(without_year(ending.ended_at, zone), style="dim")
         restarts.add_row(ended, safe(ending.job_id, "bold"), safe(ending.user), verdict.cause, why)
     console = make_console()
     if restarts.row_count:

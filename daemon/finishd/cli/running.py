@@ -10,7 +10,12 @@ from finishd.cli import filters
 from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.running import fate
 from finishd.cli.show.table import print_table
-from finishd.cli.show.text import complain, echo_json, printable
+from finishd.cli.show.text import (
+    complain,
+    echo_json,
+    printable,
+    to_the_minute,
+)
 from finishd.config.load import load_config
 from finishd.config.settings import Config
 from finishd.model.stop import Stop
@@ -52,8 +57,8 @@ def running(
         rows = watched.standings(store)
         asked = {stop.key: stop for stop in stops.every(store)}
     if rows and not any(fresh for _, _, fresh in rows):
-        seen = max(it.looked_at for _, it, _ in rows).astimezone(config.zone)
-        complain(f"nothing has been watched since {seen:%Y-%m-%d %H:%M}; see `finishd status`")
+        seen = to_the_minute(max(it.looked_at for _, it, _ in rows), config.zone)
+        complain(f"nothing has been watched since {seen}; see `finishd status`")
     filtered = (users, "user"), (schedulers, "scheduler"), (statuses, "status")
     found = [
         (it, asked.get(key))

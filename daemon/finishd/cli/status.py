@@ -14,7 +14,7 @@ from rich.text import Text
 from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.incidents import awaited, in_brief
 from finishd.cli.show.stories import make_console, safe
-from finishd.cli.show.text import echo_json, printable
+from finishd.cli.show.text import echo_json, printable, to_the_second
 from finishd.config.load import load_config
 from finishd.model.health import SourceHealth
 from finishd.model.incident import IncidentKind
@@ -26,7 +26,6 @@ from finishd_parsers.text import decode
 
 _NEWEST_SHOWN = 3
 _INCIDENTS_SHOWN = 5
-_TIME = "%Y-%m-%d %H:%M:%S"
 
 
 @click.command(short_help="Say whether the daemon is well, and how far behind it is.")
@@ -102,9 +101,9 @@ def _show(found: Status, newest: list[SetAside], zone: tzinfo) -> None:
 
 def _daemon(found: Status, zone: tzinfo) -> str:
     if found.started_at:
-        return f"running since {found.started_at.astimezone(zone):{_TIME}}, process {found.pid}"
+        return f"running since {to_the_second(found.started_at, zone)}, process {found.pid}"
     if found.last_seen_at:
-        return f"{found.daemon}, last seen {found.last_seen_at.astimezone(zone):{_TIME}}"
+        return f"{found.daemon}, last seen {to_the_second(found.last_seen_at, zone)}"
     return found.daemon
 
 
@@ -137,12 +136,12 @@ def _restarts(found: Status, zone: tzinfo) -> Iterator[str]:
     yield found.restart_mode + ("" if found.open_breakers else ", breaker closed")
     if pause := found.pause:
         reason = f": {pause.reason}" if pause.reason else ""
-        until = f" until {pause.until.astimezone(zone):{_TIME}}" if pause.until else ""
-        yield f"paused by {pause.by} since {pause.since.astimezone(zone):{_TIME}}{until}{reason}"
+        until = f" until {to_the_second(pause.until, zone)}" if pause.until else ""
+        yield f"paused by {pause.by} since {to_the_second(pause.since, zone)}{until}{reason}"
         if pause.keep:
             yield "jobs that deserve a restart wait for the end of the pause"
     for each in found.open_breakers:
-        until = f"{each.until.astimezone(zone):{_TIME}}"
+        until = to_the_second(each.until, zone)
         yield f"breaker of {each.scheduler}/{each.cluster} open until {until}"
 
 
@@ -174,7 +173,7 @@ def _set_aside(found: Status, newest: list[SetAside], zone: tzinfo) -> Iterator[
 def _headline(record: SetAside, zone: tzinfo) -> str:
     place = f"{record.file} at byte {record.byte_offset}"
     when = datetime.fromtimestamp(record.stored_at, zone)
-    return f"{when:{_TIME}} {record.kind} in {place}: {record.reason}"
+    return f"{to_the_second(when, zone)} {record.kind} in {place}: {record.reason}"
 
 
 def _show_whole(record: SetAside, zone: tzinfo, as_json: bool) -> None:

@@ -7,13 +7,13 @@ from rich.console import Console
 from rich.text import Text
 
 from finishd.cli.show.stories import print_rows, safe
+from finishd.cli.show.text import to_the_second
 from finishd.model.incident import Incident, IncidentKind, headline
 from finishd.model.waiting import Trial
 from finishd.model.words import counted
 from finishd.policy.outage import quiet_needed_s
 from finishd_parsers.hostlist import compress_hostlist
 
-_TIME = "%Y-%m-%d %H:%M:%S"
 _MOST_USERS = 10
 _AWAITED = {
     "outage": "the end of the outage",
@@ -31,7 +31,7 @@ def awaited(code: str, incident_id: str | None) -> str:
 
 
 def in_brief(incident: Incident, zone: tzinfo) -> str:
-    began = f"{incident.began_at.astimezone(zone):{_TIME}}"
+    began = to_the_second(incident.began_at, zone)
     return f"{incident.incident_id} {headline(incident)} since {began}, {_victims(incident)}"
 
 
@@ -50,11 +50,11 @@ def _rows(
     incident: Incident, waiting: int, zone: tzinfo, trial: Trial | None
 ) -> Iterator[tuple[str, Text]]:
     yield "Why", safe(incident.summary)
-    began, last = (each.astimezone(zone) for each in (incident.began_at, incident.last_failure_at))
+    began, last = (to_the_second(at, zone) for at in (incident.began_at, incident.last_failure_at))
     if incident.failures:
-        yield "Victims", Text(f"{_victims(incident)}, from {began:{_TIME}} to {last:{_TIME}}")
+        yield "Victims", Text(f"{_victims(incident)}, from {began} to {last}")
     else:
-        yield "Since", Text(f"{began:{_TIME}}")
+        yield "Since", Text(began)
     if incident.nodes and incident.kind is not IncidentKind.NODE:
         yield "Nodes", safe(compress_hostlist(incident.nodes))
     if users := incident.users:
@@ -69,19 +69,17 @@ def _rows(
         said = f"job {each.job_id}, {each.user or 'unknown user'}: {words}"
         yield "" if number else "Examples", safe(said)
     if incident.closed_at:
-        closed = f"{incident.closed_at.astimezone(zone):{_TIME}}"
+        closed = to_the_second(incident.closed_at, zone)
         yield "Closed", safe(f"{closed}  {incident.closed_because}")
 
 
 def _recovery(outage: Incident, waiting: int, trial: Trial, zone: tzinfo) -> str:
     if not waiting:
         end = outage.last_failure_at + timedelta(seconds=quiet_needed_s(outage))
-        return (
-            f"Unless another job fails, it closes at {end.astimezone(zone):{_TIME}} or soon after."
-        )
+        return f"Unless another job fails, it closes at {to_the_second(end, zone)} or soon after."
     if not trial.tried_at:
         return "No canary or probe has been tried yet."
-    tried = f"{datetime.fromtimestamp(trial.tried_at, zone):{_TIME}}"
+    tried = to_the_second(datetime.fromtimestamp(trial.tried_at, zone), zone)
     if not trial.wave:
         return f"The fault was still there at {tried}. finishd will try again."
     sent = "A canary" if trial.wave == 1 else f"A wave of up to {trial.wave} jobs"

@@ -7,7 +7,11 @@ from datetime import tzinfo
 from rich.console import Console
 from rich.text import Text
 
-from finishd.cli.show.text import ACTION_STYLES, printable
+from finishd.cli.show.text import (
+    ACTION_STYLES,
+    printable,
+    without_year,
+)
 from finishd.model.decision import DecisionKind
 from finishd.model.ending import Ending
 from finishd.model.incident import headline
@@ -102,13 +106,13 @@ class MessageTable:
         return []
 
     def _alert(self, message: Message, said: str, style: str) -> Text:
-        when = f"{message.time.astimezone(self._zone):%m-%d %H:%M}"
+        when = without_year(message.time, self._zone)
         cells = (when, "dim"), f" {message.data.scheduler:{_WIDTHS['SCHED']}} "
         return Text.assemble(*cells, (printable(said), style))
 
     def _row(self, ending: Ending, verdict: Verdict | None) -> Text:
         cells = [
-            Text(f"{ending.ended_at.astimezone(self._zone):%m-%d %H:%M}", style="dim"),
+            Text(without_year(ending.ended_at, self._zone), style="dim"),
             Text(ending.scheduler),
             Text(printable(ending.job_id)),
             Text(printable(ending.user or "-")),

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from finishd.cli.show.text import printable
+from finishd.cli.show.text import printable, without_year
 from finishd.model.decision import Decision, DecisionKind, Result
 from finishd.model.ending import State
 from finishd.model.story import Story
@@ -67,7 +67,7 @@ def story_table(rows: Iterable[Sequence[Story]], zone: tzinfo, width: int) -> Ta
     for alike in rows:
         story, ending = alike[0], alike[0].ending
         table.add_row(
-            Text(f"{ending.ended_at.astimezone(zone):%m-%d %H:%M}", style="dim"),
+            Text(without_year(ending.ended_at, zone), style="dim"),
             _job_cell(alike),
             safe(ending.user),
             *([safe(ending.name)] if named else []),

@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from datetime import datetime, tzinfo
 from typing import Any
 
 import click
@@ -25,6 +26,18 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """`printable`, but the lines stay apart."""
     return "\n".join(map(escape_text, mask_secrets(text).split("\n")))
+
+
+def to_the_second(moment: datetime, zone: tzinfo) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M:%S}"
+
+
+def to_the_minute(moment: datetime, zone: tzinfo) -> str:
+    return f"{moment.astimezone(zone):%Y-%m-%d %H:%M}"
+
+
+def without_year(moment: datetime, zone: tzinfo) -> str:
+    return f"{moment.astimezone(zone):%m-%d %H:%M}"
 
 
 def terminal_width() -> int | None:
