@@ -17,7 +17,7 @@ VERDICTS = ("EFFICIENT", "MEM_OVERALLOC", "UNDERUTILIZED", "IDLE_WASTE", "UNKNOW
 _EFFICIENT_PCT = 80
 _FAILED = ("FAILED", "TIMEOUT", "CANCELLED", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
 
-GPU_HOURS = pl.col("alloc_gpus") * pl.col("elapsed_s") / 3600
+_GPU_HOURS = pl.col("alloc_gpus") * pl.col("elapsed_s") / 3600
 _HAS_GPUS = pl.col("alloc_gpus") > 0
 _JOBS = pl.col("last").sum()
 _SOME_JOBS = pl.when(_JOBS > 0).then(_JOBS)
@@ -37,7 +37,7 @@ def partition_summary(jobs: pl.DataFrame, remarks: Remarks) -> pl.DataFrame:
         total_wall_h=pl.col("elapsed_s").sum() / 3600,
         avg_wall_min=pl.col("elapsed_s").sum() / _SOME_JOBS / 60,
         completed_pct=state_in(jobs, "COMPLETED").sum() / _SOME_JOBS,
-        total_gpu_hours=_sum_if_known(GPU_HOURS),
+        total_gpu_hours=_sum_if_known(_GPU_HOURS),
         gpu_nodes=pl.when(_HAS_GPUS.any().not_(), pl.col("alloc_gpus").count() > 0).then(0),
     )
     counts = nodes.group_by("partition").agg(counted=pl.len())
@@ -81,7 +81,7 @@ def gpu_waste(
         "job_name",
         "alloc_gpus",
         (pl.col("elapsed_s") / 3600).round(4).alias("elapsed_h"),
-        GPU_HOURS.round(4).alias("gpu_hours"),
+        _GPU_HOURS.round(4).alias("gpu_hours"),
         pl.col("avg_util_pct", "peak_util_pct").round(1),
         "idle_gpus",
         memory.EFFICIENCY.round(3).alias("mem_efficiency"),
@@ -122,11 +122,11 @@ def queue_wait(
     unused = pl.when(low).then(1 - memory.MOST_USE).when(~low).then(0)
     table = jobs.group_by("partition").agg(
         jobs=_JOBS,
-        gpu_hours=_sum_if_known(GPU_HOURS).round(2),
+        gpu_hours=_sum_if_known(_GPU_HOURS).round(2),
         avg_gpus_per_job=pl.when("first").then("alloc_gpus").mean().round(1),
         failed_jobs=state_in(jobs, *_FAILED).sum(),
         mem_overalloc_jobs=_sum_if_known(low),
-        wasted_gpu_hours_estimate=_sum_if_known(GPU_HOURS * unused).round(2),
+        wasted_gpu_hours_estimate=_sum_if_known(_GPU_HOURS * unused).round(2),
         avg_wait_min=wait.mean().round(4),
         median_wait_min=wait.median().round(4),
         p95_wait_min=wait.quantile(0.95, "linear").round(4),
@@ -141,7 +141,7 @@ def gpu_totals(jobs: pl.DataFrame) -> dict[str, Any]:
     """Unknown if the GPUs of none of `jobs` are known."""
     if len(jobs) and not jobs["alloc_gpus"].count():
         return {"gpu_jobs": None, "total_gpu_hours": None}
-    hours = jobs.select(GPU_HOURS.sum()).item()
+    hours = jobs.select(_GPU_HOURS.sum()).item()
     return {"gpu_jobs": job_count(jobs.filter(_HAS_GPUS)), "total_gpu_hours": round(hours, 2)}
 
 

@@ -3,9 +3,9 @@
 import polars as pl
 
 from finishd.model.words import counted
-from finishd.reports.cells import FIRST_EPOCH_S
 from finishd.reports.nodes import node_batches
 from finishd.reports.remarks import Remarks, percent
+from finishd.reports.snapshots import is_dated
 
 # Each node gets its own stretch of one number line, which is longer than any time.
 _STRETCH = 2**36
@@ -37,7 +37,7 @@ def placements(jobs: pl.DataFrame, samples: pl.DataFrame, remarks: Remarks) -> p
         .str.to_lowercase()
     )
     nodes = nodes.select("node_list", known_as=pl.col("node").str.to_lowercase()).unique()
-    dated = bool((samples["timestamp_s"] >= FIRST_EPOCH_S).all())
+    dated = is_dated(samples)
     timed = pl.col("start_s").is_not_null() & dated
     end_s = pl.coalesce("end_s", pl.col("start_s") + pl.col("elapsed_s").cast(pl.Int64))
     spans = jobs.with_row_index("job").select(

@@ -99,6 +99,10 @@ def read_snapshots(
     return samples
 
 
+def is_dated(samples: pl.DataFrame) -> bool:
+    return bool((samples["timestamp_s"] >= FIRST_EPOCH_S).all())
+
+
 def _files(path: Path, node: str | None) -> list[tuple[Path, str | None]]:
     if not path.is_dir():
         return [(path, node)]

@@ -3,7 +3,6 @@
 import polars as pl
 
 from finishd.model.words import counted
-from finishd.reports.cells import FIRST_EPOCH_S
 from finishd.reports.jobs import COMMAND
 from finishd.reports.matching import placements
 from finishd.reports.remarks import Remarks
@@ -46,10 +45,6 @@ def _within(samples: pl.DataFrame, spans: pl.DataFrame) -> pl.DataFrame:
         spans, left_on="timestamp_s", right_on="from_s", by="node", check_sortedness=False
     )
     return joined.filter(pl.col("timestamp_s") < pl.col("until_s")).select(samples.columns)
-
-
-def is_dated(samples: pl.DataFrame) -> bool:
-    return bool((samples["timestamp_s"] >= FIRST_EPOCH_S).all())
 
 
 def span_s(samples: pl.DataFrame) -> tuple[int, int]:

@@ -1,6 +1,5 @@
 """`finishd report failures`."""
 
-import sqlite3
 import textwrap
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, tzinfo
@@ -25,7 +24,7 @@ from finishd.reports.failures.compare import changes, in_words
 from finishd.reports.failures.costs import Failures, Loss, add_up, previous
 from finishd.reports.failures.period import Period
 from finishd.reports.remarks import Progress, Remarks
-from finishd.store.database import Store, damage_error, is_damage
+from finishd.store.database import Store
 from finishd_parsers.records import Malformed
 
 _HOURS = ("cpu_hours", "gpu_hours")
@@ -98,7 +97,9 @@ def failures(
         if logs:
             _read_logs(logs, config, periods, remarks, progress)
         else:
-            _read_store(config, periods, progress)
+            with Store(config.state_path, create=False) as store:
+                for each in periods:
+                    each.add_store(store, progress)
         progress("Comparing the nodes", 0, None)
         cases = period.cases(remarks)
         report = add_up(cases, period)
@@ -132,17 +133,6 @@ def _period_before(start: datetime | None, end: datetime | None) -> tuple[dateti
     if start is None or not 1970 <= start.year <= end.year <= 3000 or start >= end:
         raise click.UsageError("--compare needs a period in the past, as in --since 7d")
     return start - (end - start), start
-
-
-def _read_store(config: Config, periods: Sequence[Period], progress: Progress) -> None:
-    with Store(config.state_path, create=False) as store:
-        try:
-            for period in periods:
-                period.add_store(store, progress)
-        except sqlite3.DatabaseError as error:
-            if is_damage(error):
-                raise damage_error(config.state_path, error) from None
-            raise
 
 
 def _read_logs(

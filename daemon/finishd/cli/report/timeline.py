@@ -132,7 +132,8 @@ def _read(
 
 
 def _print_chart(samples: "pl.DataFrame", zone: tzinfo) -> None:
-    from finishd.reports.timeline import is_dated, mean_utilization, span_s, utilization_grid
+    from finishd.reports.snapshots import is_dated
+    from finishd.reports.timeline import mean_utilization, span_s, utilization_grid
 
     nodes = samples["node"].unique()
     margin = max(len(printable(each)) for each in nodes) + len(str(samples["gpu_index"].max())) + 1

@@ -22,8 +22,9 @@ class Change(NamedTuple):
 
     @property
     def difference(self) -> float | None:
-        known = self.hours is not None and self.hours_before is not None
-        return (self.hours or 0) - (self.hours_before or 0) if known else None
+        if self.hours is None or self.hours_before is None:
+            return None
+        return self.hours - self.hours_before
 
 
 def changes(report: Failures, now: list[Loss], before: list[Loss]) -> list[Change]:

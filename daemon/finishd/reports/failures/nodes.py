@@ -6,7 +6,7 @@ from datetime import datetime
 
 import msgspec
 
-from finishd.model.incident import Ended
+from finishd.model.incident import Ended, Example
 from finishd.model.verdict import Cause
 from finishd.policy.baseline import KINDS, Baseline
 from finishd.policy.outage import mark_outages
@@ -14,15 +14,6 @@ from finishd.policy.suspects import FALSE_ALARM, Finding, Record, ever_bad, may_
 from finishd.reports.failures.period import Case, total
 
 _EXAMPLES = 3
-
-
-class Example(msgspec.Struct, frozen=True, kw_only=True):
-    job_id: str
-    user: str | None
-    ended_at: datetime
-    cause: Cause | None
-    summary: str | None
-    evidence: str | None
 
 
 class SuspectNode(msgspec.Struct, frozen=True, kw_only=True):
@@ -130,7 +121,7 @@ def _described(
     telling = sorted(
         failed, key=lambda case: (finding.node in case.suspect_nodes, bool(case.evidence))
     )
-    examples = list({_owner(case): None for case in reversed(telling)})[:_EXAMPLES]
+    owners = list({_owner(case): None for case in reversed(telling)})[:_EXAMPLES]
     best = {_owner(case): case for case in telling}
     return SuspectNode(
         node=finding.node,
@@ -145,7 +136,7 @@ def _described(
         cpu_hours=total(case.cpu_hours for case in failed),
         gpu_hours=total(case.gpu_hours for case in failed),
         together_with=sorted(twins),
-        examples=[msgspec.convert(best[user], Example, from_attributes=True) for user in examples],
+        examples=[msgspec.convert(best[user], Example, from_attributes=True) for user in owners],
         since=failed[0].ended_at if for_a_while else None,
         until=failed[-1].ended_at if for_a_while else None,
     )

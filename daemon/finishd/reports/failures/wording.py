@@ -75,7 +75,7 @@ def about_node(node: SuspectNode, zone: tzinfo) -> str:
     if node.since and node.until:
         since, until = (each.astimezone(zone) for each in (node.since, node.until))
         last_day = "" if since.date() == until.date() else f"{day(until, zone)} "
-        when = f"From {day(since, zone)} {since:%H:%M} to {last_day}{until:%H:%M}, "
+        when = f"From {moment(since, zone)} to {last_day}{until:%H:%M}, "
     text = (
         f"{when}{node.failures:,} of its {counted(node.attempts, 'attempt')} failed"
         f"{how.get(node.counted, '')}{whose}. From similar jobs on other nodes one would expect "

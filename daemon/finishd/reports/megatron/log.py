@@ -184,12 +184,12 @@ class _Reader:
         self._rank, self._step_waits = rank, False
 
     def _restart(self) -> None:
-        if self.attempts[-1].megatron or self.attempts[-1].step_time:
+        if self.attempts[-1].records:
             self.attempts.append(Attempt())
             self._step_waits = False
 
     def _saved(self) -> None:
         attempt = self.attempts[-1]
-        count = len(attempt.megatron or attempt.step_time)
+        count = len(attempt.records)
         if attempt.saves[-1:] != [count]:
             attempt.saves.append(count)

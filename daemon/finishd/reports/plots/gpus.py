@@ -8,7 +8,8 @@ import polars as pl
 from matplotlib.axes import Axes
 
 from finishd.reports.plots.style import BLUE, drawing
-from finishd.reports.timeline import is_dated, span_s, utilization_grid
+from finishd.reports.snapshots import is_dated
+from finishd.reports.timeline import span_s, utilization_grid
 
 _MEASURES = {
     "utilization_pct": "Utilization (%)",
