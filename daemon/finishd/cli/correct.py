@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from finishd.cli import filters
 from finishd.cli.caller import who
 from finishd.cli.options import config_option, json_option, rules_dir_option, state_dir_option
-from finishd.cli.show.text import echo_json, printable
+from finishd.cli.show.text import echo_json, printable, printable_lines
 from finishd.config.load import load_config
 from finishd.errors import InputError, either
 from finishd.learning.drafting import Drafter, NoDraftError
@@ -100,8 +100,7 @@ def correct(
         publish(store, [] if dry_run else revised)
         draft = no_draft = None
         try:
-            wanted = corrected(verdict, Cause(cause), summary, advice)
-            draft = drafter.draft(wanted, telling).toml()
+            draft = drafter.draft(verdict, telling).toml()
         except NoDraftError as error:
             no_draft = str(error).rstrip(".")
         granted = any(plans.find(store, each.ending.attempt_id) for each in chosen)
@@ -121,7 +120,7 @@ def correct(
 
 
 def _say(text: str) -> None:
-    click.echo("\n".join(map(printable, text.split("\n"))), err=True)
+    click.echo(printable_lines(text), err=True)
 
 
 def _what_changed(job: str, chosen: list[Story], count: int, cause: Cause, *, dry_run: bool) -> str:

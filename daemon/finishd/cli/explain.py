@@ -190,10 +190,9 @@ def _incident_rows(story: Story, incident: Incident | None, zone: tzinfo) -> Row
         yield "Retry", safe(f"asked for by {revision.retry_by}")
     elif revision and revision.corrected_by:
         yield "Corrected", safe(f"by {revision.corrected_by}, from {revision.previous_cause}")
-    elif revision and revision.rejudged:
-        yield "Rejudged", safe(f"from {revision.previous_cause}: {revision.previous_summary}")
     elif revision:
-        yield "Revised", safe(f"from {revision.previous_cause}: {revision.previous_summary}")
+        title = "Rejudged" if revision.rejudged else "Revised"
+        yield title, safe(f"from {revision.previous_cause}: {revision.previous_summary}")
     if incident:
         over = incident.closed_at
         state = f"closed at {to_the_second(over, zone)}" if over else "still open"

@@ -72,7 +72,7 @@ class Drafter:
         pattern, words = made
         others = [
             it
-            for it in _recent(self._store)
+            for it in stories.newest_first(self._store, Query(failed=True), _MOST_COMPARED)
             if it.ending.attempt_id != self._story.ending.attempt_id
         ]
         causes, samples = _reach(pattern, others)
@@ -157,10 +157,6 @@ class Drafter:
 
 def _fixed_words(line: Evidence) -> int:
     return len((pattern_for(line.text) or ("", []))[1])
-
-
-def _recent(store: Store) -> list[Story]:
-    return list(stories.newest_first(store, Query(failed=True), _MOST_COMPARED))
 
 
 def _reach(pattern: str, others: Sequence[Story]) -> tuple[Counter[Cause], list[str]]:

@@ -67,4 +67,5 @@ def publish(store: Store, revised: Sequence[RevisedVerdict]) -> None:
     """In short transactions, so that a running daemon is not kept waiting."""
     for start in range(0, len(revised), _A_TRANSACTION):
         now = datetime.now(UTC)
-        messages.add(store, [revised_message(it, now) for it in revised[start:][:_A_TRANSACTION]])
+        batch = revised[start : start + _A_TRANSACTION]
+        messages.add(store, [revised_message(it, now) for it in batch])

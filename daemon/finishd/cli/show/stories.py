@@ -1,4 +1,4 @@
-"""Attempts, decisions and outcomes for people and for programs."""
+"""Attempts, decisions and outcomes for people."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
@@ -15,7 +15,7 @@ from finishd.model.story import Story
 from finishd.model.words import counted, refusal_in_words
 from finishd_parsers.hostlist import compress_hostlist
 
-STYLES = {
+_STYLES = {
     DecisionKind.RESTARTED: "green",
     DecisionKind.WOULD_RESTART: "cyan",
     DecisionKind.DECLINED: "",
@@ -110,14 +110,14 @@ def _decision_cell(story: Story) -> Text:
 def decision_phrase(decision: Decision) -> Text:
     why = printable(refusal_in_words(decision.code))
     if decision.decision is DecisionKind.DECLINED:
-        return Text.assemble(f"not restarted: {why}")
+        return Text(f"not restarted: {why}")
     if decision.decision is DecisionKind.FAILED:
-        return Text.assemble(("restart failed", STYLES[decision.decision]), f": {why}")
+        return Text.assemble(("restart failed", _STYLES[decision.decision]), f": {why}")
     return label(decision.decision)
 
 
 def label(value: DecisionKind | Result) -> Text:
-    return Text.assemble((value.replace("_", " "), STYLES[value]))
+    return Text.assemble((value.replace("_", " "), _STYLES[value]))
 
 
 def describe_changes(decision: Decision, zone: tzinfo) -> str:
