@@ -10,6 +10,7 @@ from finishd.reports.export import COMMAND
 from tests.support import labs
 from tests.support.commands import finishd
 from tests.support.exports import EXAMPLE
+from tests.support.records import condor_events
 
 RECORD = (
     "JobId={id} UserId={user}(20{uid}) GroupId=lab(2000) Name=train JobState={state} Partition=batch TimeLimit=600 "
@@ -104,3 +105,10 @@ def test_the_export_command_that_we_suggest_works_on_a_real_slurm(slurm, tmp_pat
         (job_id, name, 2)
     ]
     assert document["unread"] == []
+
+
+def test_the_json_of_a_condor_report_is_utf_8_whatever_the_locale(tmp_path):
+    (tmp_path / "größe.log").write_bytes(condor_events(7))
+    latin = {"PYTHONIOENCODING": "latin-1"}
+    done = finishd("report", "condor", "größe.log", "--json", env=latin, cwd=tmp_path)
+    assert json.loads(done.stdout)["jobs"][0]["file"] == "größe.log"

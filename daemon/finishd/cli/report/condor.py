@@ -84,7 +84,7 @@ def condor(
         rows = map(msgspec.to_builtins, map(msgspec.structs.astuple, jobs))
         output.write_rows(out, JobCheck.__struct_fields__, rows)
     if as_json:
-        click.echo(_json(found, summary))
+        output.print_json(_json(found, summary))
     elif not output.to_stdout(out):
         lines = Lines(memory=memory, colour=sys.stdout.isatty() and not os.environ.get("NO_COLOR"))
         jobs_in = Counter(file for file, _ in {(job.file, job.job_id) for job in jobs})
