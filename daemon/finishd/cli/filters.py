@@ -20,6 +20,10 @@ def one_of(values: Iterable[str]) -> click.Choice[str]:
     return click.Choice([str(each) for each in values], case_sensitive=False)
 
 
+def _users(_context: click.Context, _option: object, given: Iterable[str]) -> tuple[str, ...]:
+    return tuple(map(path_text, given))
+
+
 def _nodes(_context: click.Context, _option: object, given: Iterable[str]) -> tuple[str, ...]:
     names: list[str] = []
     for text in map(path_text, given):
@@ -33,7 +37,7 @@ def _nodes(_context: click.Context, _option: object, given: Iterable[str]) -> tu
 
 
 user_option = click.option(
-    "--user", "users", multiple=True, metavar="NAME", help="Only this user's jobs."
+    "--user", "users", multiple=True, metavar="NAME", callback=_users, help="Only this user's jobs."
 )
 scheduler_option = click.option(
     "--scheduler",

@@ -72,7 +72,7 @@ def retry(
     ) as store:
         if (pause := brakes.paused(store)) and not dry_run:
             raise StateError(f"restarts were paused by {pause.by}; run `finishd resume` first")
-        verdicts = list(_chosen(store, job_ids, query))
+        verdicts = list(_chosen(store, tuple(map(printable, job_ids)), query))
         retrying, refused = Retry(store, config, who()), False
         for decision in (retrying.preview if dry_run else retrying.run)(verdicts):
             refused |= decision.decision in (DecisionKind.DECLINED, DecisionKind.FAILED)
