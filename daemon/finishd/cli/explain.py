@@ -23,12 +23,7 @@ from finishd.cli.show.stories import (
     print_rows,
     safe,
 )
-from finishd.cli.show.text import (
-    ACTION_STYLES,
-    echo_json,
-    printable,
-    to_the_second,
-)
+from finishd.cli.show.text import ACTION_STYLES, echo_json, printable, to_the_second
 from finishd.config.load import load_config
 from finishd.errors import InputError
 from finishd.model.answer import Answer

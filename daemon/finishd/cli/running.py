@@ -10,12 +10,7 @@ from finishd.cli import filters
 from finishd.cli.options import config_option, json_option, state_dir_option
 from finishd.cli.show.running import fate
 from finishd.cli.show.table import print_table
-from finishd.cli.show.text import (
-    complain,
-    echo_json,
-    printable,
-    to_the_minute,
-)
+from finishd.cli.show.text import complain, echo_json, printable, to_the_minute
 from finishd.config.load import load_config
 from finishd.config.settings import Config
 from finishd.model.stop import Stop

@@ -15,12 +15,7 @@ from finishd.cli.show.text import echo_json, printable
 from finishd.config.load import load_config
 from finishd.errors import ConfigError
 from finishd.model.decision import DecisionKind
-from finishd.model.message import (
-    DecisionMessage,
-    FinishedMessage,
-    Kind,
-    Message,
-)
+from finishd.model.message import DecisionMessage, FinishedMessage, Kind, Message
 from finishd.model.verdict import Action
 from finishd.service.logging import set_up_logs
 from finishd.service.monitoring import feeds

@@ -7,11 +7,7 @@ from datetime import tzinfo
 from rich.console import Console
 from rich.text import Text
 
-from finishd.cli.show.text import (
-    ACTION_STYLES,
-    printable,
-    without_year,
-)
+from finishd.cli.show.text import ACTION_STYLES, printable, without_year
 from finishd.model.decision import DecisionKind
 from finishd.model.ending import Ending
 from finishd.model.incident import headline
