@@ -85,7 +85,9 @@ def _characters(raw: bytes) -> str:
     """Only for counting and cutting: few lines of a log are ever worth decoding."""
     # A log that was copied out of a web page has no-break spaces, and one that was joined from
     # several files may have a byte order mark before any line.
-    return raw.decode(errors="surrogateescape").replace("\xa0", " ").replace("\ufeff", "")
+    text = raw.decode(errors="surrogateescape")
+    text = text.replace("\xa0", " ") if b"\xa0" in raw else text
+    return text.replace("\ufeff", "") if b"\xbf" in raw else text
 
 
 def first_of_each_shape(data: bytes) -> dict[int, bytes]:

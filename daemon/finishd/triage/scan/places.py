@@ -36,6 +36,7 @@ class Places(dict[int, tuple[int, int, int]]):
                 continue
             start, end, _ = self[offset]
             if end - start < WHOLE_LINE_BYTES:
+                first, last = start, end
                 yield offset
                 continue
             first = data.rfind(b"\n", floor, offset - 1) + 1 or floor

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from typing import NamedTuple
+
+import msgspec
 
 from finishd.triage.rules.expression import Expression
 
@@ -27,7 +28,7 @@ _HOSTS = Expression(
 )
 
 
-class Speaker(NamedTuple):
+class Speaker(msgspec.Struct, frozen=True, gc=False):
     task: int | None
     """The label of `srun -l`. Under torchrun a task is a whole node's launcher."""
     rank: int | None
@@ -35,7 +36,8 @@ class Speaker(NamedTuple):
     host: str | None
 
     def may_be(self, other: "Speaker") -> bool:
-        return all(None in pair or pair[0] == pair[1] for pair in zip(self, other, strict=True))
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return all(None in pair or pair[0] == pair[1] for pair in pairs)
 
 
 def speaker_of(line: str) -> Speaker:

@@ -11,13 +11,14 @@ import msgspec
 from finishd.triage.cache import Cache
 from finishd.triage.rules.expression import Shortlist, expression_of
 from finishd.triage.rules.rule import Role, Rule, Trait
-from finishd.triage.scan.chunks import Chunk, first_of_each_shape
+from finishd.triage.scan.chunks import WHOLE_LINE_BYTES, Chunk, first_of_each_shape
 from finishd.triage.scan.hit import ERRORS, Hit
 from finishd.triage.scan.markers import DIVIDERS, Marker
 from finishd.triage.scan.matcher import Matcher
 from finishd.triage.scan.places import Places
 from finishd.triage.scan.search import Search
 from finishd.triage.scan.steps import StepSearch
+from finishd.triage.scan.survey import Survey
 from finishd.triage.scan.traits import Severity, is_nvrx_chatter, is_quoted, severity_of
 
 # Of a flood of one rule's lines in one chunk and cycle, only the first and the last say anything.
@@ -52,8 +53,8 @@ class Line(msgspec.Struct, kw_only=True):
 
 
 class _Pass:
-    def __init__(self, chunk: Chunk) -> None:
-        self.chunk = chunk
+    def __init__(self, chunk: Chunk, survey: Survey) -> None:
+        self.chunk, self.survey = chunk, survey
         self.places = Places(chunk)
         self.lines: dict[int, Line | None] = {}
         self.vetoed_shapes: set[int] = set()
@@ -83,7 +84,7 @@ class Scanner:
     def scan(self, chunk: Chunk) -> list[Line]:
         """The lines that matter, in order."""
         survey, size = self._search.survey(chunk.data), len(chunk.data)
-        state = _Pass(chunk)
+        state = _Pass(chunk, survey)
 
         def places(index: int, low: int, high: int, step: int = 1) -> Iterator[int]:
             ends = survey.between(index, low, high, step)
@@ -174,13 +175,13 @@ class Scanner:
             if shortcut and shape in state.vetoed_shapes:
                 continue
             text = chunk.text(start, end)
-            if not self._match(pattern, text):
+            if not (match := self._match(pattern, text)):
                 misses += _UNSUITED_PER_MISS
                 if not expression_of(pattern).suits(text):
                     unsuited.add(shape)
                 continue
             if start not in state.lines:
-                state.lines[start] = self._examine(chunk, text, start, end)
+                state.lines[start] = self._examine(state, start, end, index, match)
             if state.lines[start] is None:
                 vetoes += 1
                 if shortcut:
@@ -191,21 +192,30 @@ class Scanner:
         state.misses[index] += misses // _UNSUITED_PER_MISS
         return reached
 
-    def _examine(self, chunk: Chunk, text: str, start: int, end: int) -> Line | None:
+    def _examine(
+        self, state: _Pass, start: int, end: int, found_by: int, found: re.Match[str]
+    ) -> Line | None:
+        """`found` is the match of the pattern `found_by`."""
+        text, data = found.string, state.chunk.data
+        whole = end - start < WHOLE_LINE_BYTES and text.isascii()
+        if not whole or (indices := state.survey.within(start, end + 1)) is None:
+            indices = sorted(self._search.candidates(text.encode("ascii", "replace")))
         markers: dict[Marker, re.Match[str]] = {}
-        rules: list[Rule] = []
-        for index in sorted(self._search.candidates(text.encode("ascii", "replace"))):
-            sought = self._sought[index]
-            if isinstance(sought, Rule):
-                rules.append(sought)
-            elif match := self._match(sought.pattern, text):
+        matches: list[tuple[Rule, re.Match[str]]] = []
+        for index in indices:
+            match = found if index == found_by else self._match(self._patterns[index], text)
+            if match and isinstance(sought := self._sought[index], Rule):
+                matches.append((sought, match))
+            elif match and isinstance(sought, Marker):
                 markers[sought] = match
-        around = chunk.data[max(start - _CONTEXT_BYTES, 0) : end + _CONTEXT_BYTES]
-        ranked = self._ranked(rules, text, around)
-        saved = next((match for rule, match in ranked if rule.role is Role.CHECKPOINT), None)
+        saved = evidence = None
+        for rule, match in self._best_first(matches, data, start, end):
+            if rule.role is Role.CHECKPOINT:
+                saved = saved or match
+            else:
+                evidence = evidence or (rule, match)
         if saved and is_quoted(text, saved.start()):
             saved = None
-        evidence = next((each for each in ranked if each[0].role is not Role.CHECKPOINT), None)
         hit = self._hit(*evidence) if evidence else None
         if not (hit or markers or saved):
             return None
@@ -226,17 +236,30 @@ class Scanner:
         suiting = self._harmless_shortlist.suiting(text)
         return self._ranked([self._harmless[index] for index in suiting], text) if suiting else []
 
-    def _ranked(
-        self, rules: list[Rule], text: str, around: bytes = b""
+    def _ranked(self, rules: list[Rule], text: str) -> list[tuple[Rule, re.Match[str]]]:
+        matches = [(rule, match) for rule in rules if (match := self._match(rule.pattern, text))]
+        return self._best_first(matches)
+
+    def _best_first(
+        self,
+        matches: list[tuple[Rule, re.Match[str]]],
+        data: bytes = b"",
+        start: int = 0,
+        end: int = 0,
     ) -> list[tuple[Rule, re.Match[str]]]:
-        matches = [
-            (rule, match)
-            for rule in rules
-            if (match := self._match(rule.pattern, text))
-            and not (rule.unless and self._match(rule.unless, text))
-            and (not rule.context or self._match(rule.context, around.decode() or text))
-        ]
-        matches.sort(
-            key=lambda each: (-each[0].priority, _ROLE_ORDER[each[0].role], -len(each[1][0]))
-        )
-        return matches
+        """Less those that their rules veto. The line stands at `start` in `data`, if at all."""
+        kept = []
+        for rule, match in matches:
+            if rule.unless and self._match(rule.unless, match.string):
+                continue
+            if rule.context:
+                around = data[max(start - _CONTEXT_BYTES, 0) : end + _CONTEXT_BYTES].decode()
+                if not self._match(rule.context, around or match.string):
+                    continue
+            kept.append((rule, match))
+        return sorted(kept, key=_precedence) if len(kept) > 1 else kept
+
+
+def _precedence(each: tuple[Rule, re.Match[str]]) -> tuple[int, int, int]:
+    rule, match = each
+    return -rule.priority, _ROLE_ORDER[rule.role], -len(match[0])

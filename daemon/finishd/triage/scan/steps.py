@@ -3,9 +3,9 @@
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import hyperscan
+import msgspec
 
 from finishd.triage.cache import Cache
 from finishd.triage.rules.expression import Shortlist
@@ -22,7 +22,7 @@ _BYTES_BEFORE_COMPILING = 64 * 1024
 _LINE_CHARS = 600
 
 
-class Step(NamedTuple):
+class Step(msgspec.Struct, frozen=True, gc=False):
     text: str
     number: int | None
     total: int | None

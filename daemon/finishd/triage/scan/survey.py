@@ -1,12 +1,14 @@
 """Where patterns may match in a chunk, found in full only for those that do not flood it."""
 
 import bisect
+import functools
 import itertools
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from finishd.triage.scan.database import Database
 
 _WINDOW_BYTES = 4096
+_FEW_PATTERNS = 60
 
 
 class Survey:
@@ -28,6 +30,20 @@ class Survey:
         for low, high in itertools.pairwise(fences):
             if index in self._once or bisect.bisect(ends, low) < bisect.bisect(ends, high):
                 yield low, high
+
+    def within(self, low: int, high: int) -> list[int] | None:
+        """The rising indices of the patterns with such offsets. None if a search is quicker."""
+        if self._once or len(self.ends) > _FEW_PATTERNS:
+            return None
+        return [
+            index
+            for index, ends in self._in_order
+            if ends[0] <= high and ends[-1] > low and ends[bisect.bisect(ends, low)] <= high
+        ]
+
+    @functools.cached_property
+    def _in_order(self) -> list[tuple[int, list[int]]]:
+        return sorted(self.ends.items())
 
     def between(self, index: int, low: int, high: int, step: int = 1) -> Iterator[int]:
         """A pattern's offsets above `low` and up to `high`; with a `step` of -1, last first."""

@@ -61,6 +61,8 @@ class Steps:
         Without `counting`, when no earlier `count` will be compared with a later one, the steps
         that only add to `count` may be left out.
         """
+        if not self._unread:
+            return
         found: list[tuple[Chunk, int, Step]] = []
         wanted = ENOUGH if counting else _FOR_A_RHYTHM
         for each in itertools.chain.from_iterable(map(self._last_first, reversed(self._unread))):

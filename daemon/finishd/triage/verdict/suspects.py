@@ -58,7 +58,7 @@ def _nodes_of(
         names = [host for hit in alike if (host := _host_of(hit, finding, exits))]
         if root.cause is not Cause.GPU_HARDWARE and len(set(names)) > _MAX_WITNESSES:
             return ()
-        if not names and root.speaker[:2] == (None, None):
+        if not names and (root.speaker.task, root.speaker.rank) == (None, None):
             first = first_exit(finding, exits, None)
             names = [first.node] if first and first.node else []
         if not names and in_components and root.cause is Cause.GPU_HARDWARE:
