@@ -53,6 +53,8 @@ _USAGES = {
     for program in programs.split()
 }
 _PROGRAM = compile_late(rf"""({"|".join(_USAGES)})(?:[ \t]|(?P<listed>\\?["'],))""")
+_ONLY_WORDS = bytes(each if bytes([each]).isalnum() else ord(" ") for each in range(256))
+_LAST_WORDS = frozenset(each.encode().translate(_ONLY_WORDS).split()[-1] for each in _USAGES)
 _IN_LIST = compile_late(rf"(?:\\?[\"'])??,\s{{0,40}}b?({QUOTED}|[\w.]++(?:\({QUOTED}\))?)")
 _IN_SHELL = compile_late(
     rf"(?:[ \t]|\\\n)++(?![|;]|&&)((?:[\w.@-]{{0,100}}+[=:]?{QUOTED}(?<!\s['\"]))?{WORD_CHAR}*+)"
@@ -94,6 +96,9 @@ def _literal(text: str, span: Span) -> list[Span]:
 
 
 def arguments(text: str, lower: str) -> list[Span]:
+    # Seeking the programs' names takes as long as all other masking, and few texts hold one.
+    if _LAST_WORDS.isdisjoint(lower.encode().translate(_ONLY_WORDS).split()):
+        return []
     spans: list[Span] = []
     read_to: dict[_Usage, int] = {}
     for program in _PROGRAM.finditer(lower):

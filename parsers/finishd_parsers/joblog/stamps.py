@@ -13,6 +13,7 @@ _DATE = re.compile(
     r"|\b(?:[IWEF]|[A-Z]{4,7} )(?P<bare_month>\d\d)-?(?P<bare_day>\d\d) )(?P<hour>\d\d)$",
     re.ASCII,
 )
+_WORD = re.compile(r"\w+")
 _HEAD_CHARS = 160
 _LEAP_YEAR = 2000
 
@@ -55,4 +56,4 @@ def parse_stamp(line: str) -> Stamp | None:
         )
     except ValueError:
         return None
-    return Stamp(at, year is not None, re.sub(r"\w+", "0", line[date.start() : clock.end() + 1]))
+    return Stamp(at, year is not None, _WORD.sub("0", line[date.start() : clock.end() + 1]))

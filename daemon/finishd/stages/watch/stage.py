@@ -28,6 +28,7 @@ from finishd.triage.rules.load import load_rules
 
 log = structlog.get_logger()
 
+_READER = "finishd.stages.watch.child"
 _TICK_S = 1
 _LEAST_A_TICK = 200
 _JUMP_S = 2
@@ -55,17 +56,16 @@ class WatchStage(Stage):
         self._awaited = 0
         self._clock_ahead_s = time.time() - time.monotonic()
         self._pool: Pool[Trail] | None = None
+        """Started when the first job is looked at."""
         self._seen_all = False
         self.reload(config)
 
     def reload(self, config: Config) -> None:
         setup = Setup(load_rules(config.triage.rules_path), Access.of(config), config.watch)
         limits = _Limits(config.triage.read_timeout_s)
-        self._config = config
+        self._config, self._reading = config, (setup, limits)
         if self._pool:
             self._pool.reload(setup, limits)
-        else:
-            self._pool = Pool("finishd.stages.watch.child", Trail, setup, limits, kept_ready=1)
         old, self._clusters = self._clusters, {}
         for name, plugin in SCHEDULERS.items():
             if config.of(name).has_source and (lister := plugin.lister(config)):
@@ -131,7 +131,6 @@ class WatchStage(Stage):
                     job.withdraw(self._store)
 
     def _look_at(self, jobs: list[Watched]) -> None:
-        assert self._pool
         tasks, unread = [], []
         for job in jobs:
             if why := job.not_looked_at:
@@ -142,7 +141,9 @@ class WatchStage(Stage):
             look, done = Look(target, job.learnt.trail), partial(self._done, job, job.turn)
             tasks.append(Task(target.owner, job.job.live.array_id, target.files, look, done))
         self._awaited += len(tasks)
-        self._pool.submit(tasks)
+        if tasks:
+            self._pool = self._pool or Pool(_READER, Trail, *self._reading, kept_ready=1)
+            self._pool.submit(tasks)
         self._settle(unread)
 
     def _done(self, job: Watched, turn: object, reply: Trail | Unanswered) -> None:

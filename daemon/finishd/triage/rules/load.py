@@ -5,6 +5,7 @@ turns a rule off. A site's new rules have priority 10 unless they say otherwise.
 """
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -30,7 +31,7 @@ _LEADING_FLAGS = re.compile(r"\(\?([ims]+)\)")
 
 def load_rules(site_dir: Path | None = None, cache: Cache | None = None) -> tuple[Rule, ...]:
     """The enabled rules: the library's, changed by those in `site_dir`."""
-    rules = {table["id"]: _convert(table) for table in _tables(LIBRARY, cache)}
+    rules = {rule.id: rule for rule in _shipped(cache)}
     for table in _tables(site_dir) if site_dir is not None else ():
         if shipped := rules.get(table["id"]):
             inherited = msgspec.structs.asdict(shipped)
@@ -50,6 +51,12 @@ def load_rules(site_dir: Path | None = None, cache: Cache | None = None) -> tupl
             rule = msgspec.structs.replace(rule, warnings_count=_are_all_warnings(rule.matches))
         rules[rule.id] = rule
     return tuple(rule for rule in rules.values() if rule.enabled)
+
+
+@functools.lru_cache(maxsize=1)
+def _shipped(cache: Cache | None) -> tuple[Rule, ...]:
+    """They belong to the running code, so no reload reads them again."""
+    return tuple(map(_convert, _tables(LIBRARY, cache)))
 
 
 def pattern_problem(rule: Rule) -> str | None:

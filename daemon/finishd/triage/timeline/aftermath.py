@@ -1,8 +1,10 @@
 """What a job wrote after each hit, which shows whether it went on."""
 
+import operator
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+import msgspec
 
 from finishd.triage.rules.rule import Trait
 from finishd.triage.rules.vocabulary import TERMS
@@ -24,12 +26,13 @@ _GAP_BYTES = 96 * 1024
 _KEPT_BYTES = 1024**2
 _MOST_ROWS = 3000
 _ROW_CHARS = 200
+_HEAD = operator.itemgetter(slice(_ROW_CHARS))
 _BOX_ROWS = 40
 _OPENING_BYTES = 1024
 _OPENING_LETTERS = 5
 
 
-class _Gap(NamedTuple):
+class _Gap(msgspec.Struct, frozen=True, gc=False):
     """Text between matched lines. `line` is the number of its last."""
 
     line: int
@@ -97,10 +100,12 @@ class _Walk:
     def read(self, gap: bytes) -> None:
         if self.calm >= MANY_LINES or self._rows_left <= 0:
             return
+        opening, known = self._opening, self._ordinary.get
         for row in _last_first(gap):
             shape = row.translate(None, DIGITS).strip()
-            self.banners += shape == self._opening
-            ordinary = self._ordinary.get(shape)
+            if shape == opening:
+                self.banners += 1
+            ordinary = known(shape)
             if ordinary is False or row in self._seen:
                 continue
             self._seen.add(row)
@@ -145,9 +150,10 @@ def _last_first(gap: bytes) -> Iterator[bytes]:
     border, head = TERMS["tail.box"], [row[-_ROW_CHARS:] for row in rows[:_BOX_ROWS]]
     suits = border.expression.suits(b"\n".join(head).decode())
     boxed = [n for n, row in enumerate(head) if border.is_in(row.decode())] if suits else []
-    for row in reversed(rows[boxed[-1] + 1 :] if boxed else rows):
-        if row := row.rstrip().rpartition(b"\r")[2][:_ROW_CHARS]:
-            yield row
+    stripped: Iterator[bytes] = map(bytes.rstrip, reversed(rows[boxed[-1] + 1 :] if boxed else rows))
+    if b"\r" in gap:
+        stripped = (row.rpartition(b"\r")[2] for row in stripped)
+    return map(_HEAD, filter(None, stripped))
 
 
 def _was_only_logged(hit: Hit) -> bool:
