@@ -12,7 +12,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from finishd.triage.rules.literals import Branch, branches_of, shape_of
+from finishd.triage.rules.literals import Branch, shape_of
+from finishd.triage.rules.studied import branches_of
 
 
 class Expression:

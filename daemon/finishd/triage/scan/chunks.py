@@ -18,7 +18,7 @@ DIGITS = b"0123456789"
 
 _PIECE_BYTES = 64 * 1024
 _SAMPLE_PIECES = 8
-_FEW_BYTES, _COUNTED_BYTES = 1024, 16 * 1024
+_FEW_BYTES = 1024
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _ESCAPES = re.compile(
     rb"\x1b(?:\[[0-?]{0,40}[ -/]?[@-~]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|[()]B)"
@@ -67,6 +67,9 @@ class Chunk:
     def line_at(self, position: int) -> int:
         """The line number. Quickest near the position that was last asked for."""
         known, line = self._counted
+        if self._last_line is None and position - known > len(self.data) / 2:
+            # Counting the whole needs no copy of a part.
+            self._last_line = self._first_line + count_lines(self._lines)
         if position < known - position:
             known, line = 0, self._first_line
         if self._last_line and len(self.data) - position < abs(position - known):
@@ -121,12 +124,8 @@ def count_lines(data: bytes, start: int = 0, end: int = sys.maxsize) -> int:
     if end - start < _FEW_BYTES:
         return data.count(b"\n", start, end)
     # On lines of a log's length `replace` is quicker than `count`, which does not use memchr.
-    # Small pieces are copied within the processor's cache.
-    lines, end = 0, min(end, len(data))
-    for low in range(start, end, _COUNTED_BYTES):
-        piece = data[low : min(low + _COUNTED_BYTES, end)]
-        lines += len(piece) - len(piece.replace(b"\n", b""))
-    return lines
+    piece = data[start:end]
+    return len(piece) - len(piece.replace(b"\n", b""))
 
 
 def chunks(blocks: Iterable[bytes], first_line: int = 1) -> Iterator[Chunk]:

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Sequence
 
 import hyperscan
 
-from finishd.triage.rules.literals import branches_of, required_literals
+from finishd.triage.rules.literals import required_literals
+from finishd.triage.rules.studied import branches_of, literals_of
 from finishd.triage.scan.chunks import SAMPLE_BYTES, sample_of
 from finishd.triage.scan.database import EXACT, Database, as_literal, is_portable
 
@@ -73,7 +74,7 @@ def _gate_for(patterns: Sequence[str], sample: str) -> Database | None:
         return bool(some) and not any(map(is_ordinary, some))
 
     for pattern in patterns:
-        if are_rare(some := required_literals(pattern)) or not is_portable(pattern):
+        if are_rare(some := literals_of(pattern)) or not is_portable(pattern):
             literals.update(some)
             continue
         for part, _ in branches_of(pattern):
@@ -93,7 +94,7 @@ def _gate_for(patterns: Sequence[str], sample: str) -> Database | None:
 def _cover(literals: Iterable[str], seen: set[str]) -> list[str]:
     """Few texts, one of which is in each literal. Where there is a choice, none is in `seen`."""
     chosen: set[str] = set()
-    for literal in sorted(literals, key=lambda each: (len(each), each)):
+    for literal in sorted(sorted(literals), key=len):
         scraps = _scraps(literal)
         if chosen.isdisjoint(scraps):
             chosen.add(next((scrap for scrap in scraps if scrap not in seen), literal))

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from finishd.triage.cache import Cache
+from finishd.triage.rules import studied
 from finishd.triage.rules.expression import Shortlist, expression_of
 from finishd.triage.rules.rule import Role, Rule, Trait
+from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.chunks import WHOLE_LINE_BYTES, Chunk, first_of_each_shape
 from finishd.triage.scan.hit import ERRORS, Hit
 from finishd.triage.scan.markers import DIVIDERS, Marker
@@ -66,6 +68,9 @@ class Scanner:
 
     def __init__(self, rules: Iterable[Rule], cache: Cache | None = None) -> None:
         rules = tuple(rules)
+        self._unstudied = None
+        if cache and not studied.recall(patterns := _all_patterns(rules), cache):
+            self._unstudied = patterns, cache
         self._harmless = [rule for rule in rules if rule.role is Role.HARMLESS]
         self.hints = [rule for rule in rules if rule.role is Role.HINT]
         self.steps = StepSearch([rule for rule in rules if rule.role is Role.STEP], cache)
@@ -80,6 +85,9 @@ class Scanner:
     def fill_cache(self) -> None:
         """Spend a second, once for these rules, to make the scanning of varied logs quicker."""
         self._search.exact.fill_cache()
+        if self._unstudied:
+            studied.keep(*self._unstudied)
+            self._unstudied = None
 
     def scan(self, chunk: Chunk) -> list[Line]:
         """The lines that matter, in order."""
@@ -258,6 +266,11 @@ class Scanner:
                     continue
             kept.append((rule, match))
         return sorted(kept, key=_precedence) if len(kept) > 1 else kept
+
+
+def _all_patterns(rules: Iterable[Rule]) -> list[str]:
+    own = (pattern for rule in rules for pattern in rule.expressions.values())
+    return [*own, *(each.pattern for each in Marker), *(each.pattern for each in TERMS.values())]
 
 
 def _precedence(each: tuple[Rule, re.Match[str]]) -> tuple[int, int, int]:

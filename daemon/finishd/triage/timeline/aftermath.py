@@ -150,7 +150,9 @@ def _last_first(gap: bytes) -> Iterator[bytes]:
     border, head = TERMS["tail.box"], [row[-_ROW_CHARS:] for row in rows[:_BOX_ROWS]]
     suits = border.expression.suits(b"\n".join(head).decode())
     boxed = [n for n, row in enumerate(head) if border.is_in(row.decode())] if suits else []
-    stripped: Iterator[bytes] = map(bytes.rstrip, reversed(rows[boxed[-1] + 1 :] if boxed else rows))
+    stripped: Iterator[bytes] = map(
+        bytes.rstrip, reversed(rows[boxed[-1] + 1 :] if boxed else rows)
+    )
     if b"\r" in gap:
         stripped = (row.rpartition(b"\r")[2] for row in stripped)
     return map(_HEAD, filter(None, stripped))

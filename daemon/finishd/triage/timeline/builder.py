@@ -288,9 +288,14 @@ class TimelineBuilder:
 
 def _least_telling(hits: list[Hit]) -> int:
     """Which to forget: one from the middle that only repeats another, if there is such."""
-    shapes = [hit.text.encode(errors="replace").translate(None, DIGITS) for hit in hits]
+    shapes = [_shape(hit.text) for hit in hits]
     middle = len(hits) // 2
     return next((n for n in range(middle, len(hits) - 1) if shapes[n] in shapes[:n]), middle)
+
+
+@functools.lru_cache(maxsize=4 * _HITS_PER_RULE)
+def _shape(text: str) -> bytes:
+    return text.encode(errors="replace").translate(None, DIGITS)
 
 
 def _can_retry(hit: Hit) -> bool:
