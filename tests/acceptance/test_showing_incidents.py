@@ -78,6 +78,9 @@ def test_tail_shows_and_filters_alerts(seen, state):
 
 def test_incidents_tells_how_far_the_recovery_is(seen, state):
     assert "it closes at" in ask(state, "incidents")
+    with Store(state) as store:
+        waits.set_trial(store, seen.id, Trial(wave=4, tried_at=1e9))
+    assert "stays open until that is through" in ask(state, "incidents")
     hold_back(state, seen)
     for trial, said in [
         (Trial(), "No canary"),

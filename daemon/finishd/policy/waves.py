@@ -29,6 +29,8 @@ class Rerun(NamedTuple):
     live: LiveJob | None
     begun: bool
     failed_alike: bool
+    judged: bool = False
+    """Whether it has failed, and its verdict has been held against the outage."""
 
 
 class Move(NamedTuple):
@@ -79,7 +81,7 @@ def judge_wave(
             forget=done,
         )
     jobs = [each.live for each in begun if each.live]
-    if any(_awaits_verdict(job, now) for job in jobs):
+    if any(each.live and not each.judged and _awaits_verdict(each.live, now) for each in begun):
         return None
     well = [job for job in jobs if job.phase is Phase.RUNNING or job.state is State.COMPLETED]
     over = len(begun) == len(reruns) and all(job.phase is not Phase.RUNNING for job in jobs)

@@ -79,6 +79,14 @@ def test_a_canary_that_dies_of_something_else_or_never_starts_proves_nothing():
         assert (len(move.release), move.trial.passed_at) == (1, None)
 
 
+def test_a_rerun_that_is_known_to_have_died_of_something_else_holds_up_no_wave():
+    failed = rerun(1, state=State.FAILED, started_at=at(21), ended_at=at(22))
+    done = rerun(2, state=State.COMPLETED, started_at=at(21), ended_at=at(22))
+    assert waves.judge_wave(CANARY_OUT, OUTAGE, WAITING, [failed, done], T + 23) is None
+    reruns = [failed._replace(judged=True), done]
+    assert len(waves.judge_wave(CANARY_OUT, OUTAGE, WAITING, reruns, T + 23).release) == 4
+
+
 def test_a_wave_stops_when_the_fault_returns():
     trial = Trial(wave=4, tried_at=T + 100, passed_at=T + 100, settle_s=20)
     reruns = [rerun(1, phase=Phase.RUNNING, started_at=at(101)), rerun(2, phase=Phase.PENDING)]

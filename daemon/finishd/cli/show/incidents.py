@@ -74,7 +74,7 @@ def _rows(
 
 
 def _recovery(outage: Incident, waiting: int, trial: Trial, zone: tzinfo) -> str:
-    if not waiting:
+    if not waiting and not trial.wave:
         end = outage.last_failure_at + timedelta(seconds=quiet_needed_s(outage))
         return f"Unless another job fails, it closes at {to_the_second(end, zone)} or soon after."
     if not trial.tried_at:
@@ -83,7 +83,8 @@ def _recovery(outage: Incident, waiting: int, trial: Trial, zone: tzinfo) -> str
     if not trial.wave:
         return f"The fault was still there at {tried}. finishd will try again."
     sent = "A canary" if trial.wave == 1 else f"A wave of up to {trial.wave} jobs"
-    return f"{sent} was let go at {tried}."
+    last = "" if waiting else " The outage stays open until that is through."
+    return f"{sent} was let go at {tried}.{last}"
 
 
 def _victims(incident: Incident) -> str:

@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from finishd.config.restart import RestartConfig
 from finishd.errors import SchedulerUnavailableError
 from finishd.model.decision import Decision
+from finishd.model.ending import State
 from finishd.model.incident import Incident, IncidentKind
-from finishd.model.live import Phase
+from finishd.model.live import LiveJob, Phase
+from finishd.model.message import VerdictMessage
 from finishd.model.restarts import Plan, Step
 from finishd.model.waiting import Wait
 from finishd.policy import waves
@@ -25,8 +27,8 @@ from finishd.policy.brakes import hold_back, refuse_breaker, refuse_pause, refus
 from finishd.stages.restart.decider import Decider
 from finishd.stages.restart.probe import Probe
 from finishd.stages.restart.schedulers import Schedulers
-from finishd.store import brakes, incidents, messages, plans, waits
-from finishd.store.database import Store
+from finishd.store import brakes, incidents, messages, plans, waits, work
+from finishd.store.database import Queue, Store
 
 log = structlog.get_logger()
 
@@ -158,11 +160,26 @@ class Waiting:
         reruns = []
         for wait in released:
             live, plan = jobs.get(wait.job_id), self._plan(wait)
+            # In this order, so that no verdict comes between the two looks and is missed by both.
+            judged = live is not None and self._is_judged(wait, live)
             again = incidents.times_hit(self._store, outage.incident_id, wait.job_id) > wait.tries
             pending = live is not None and (live.phase is Phase.PENDING or live.started_at is None)
             unstarted = plan is not None and (plan.step is not Step.WATCHING or pending)
-            reruns.append(waves.Rerun(wait, live, again or not unstarted, again))
+            reruns.append(waves.Rerun(wait, live, again or not unstarted, again, judged))
         return reruns
+
+    def _is_judged(self, wait: Wait, live: LiveJob) -> bool:
+        if live.ended_at is None or live.state is State.COMPLETED:
+            return False
+        same_attempt = self._schedulers.controls[wait.scheduler].same_attempt
+        return any(
+            isinstance(message, VerdictMessage)
+            and message.data.attempt_id != wait.attempt_id
+            and message.data.scheduler is wait.scheduler
+            and same_attempt(message.data.ending, live)
+            and not work.is_queued(self._store, Queue.INCIDENTS, wait.job_id, message.id)
+            for message in messages.about_job(self._store, wait.job_id)
+        )
 
     def tell(self, deadline: float) -> None:
         """Give each job the start time that its wait has now."""

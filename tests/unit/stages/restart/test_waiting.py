@@ -102,6 +102,24 @@ def test_the_sites_probe_takes_the_place_of_a_canary(site, tmp_path, monkeypatch
     assert site.waiting() == {"outage": 5}
 
 
+def test_a_canary_that_dies_of_its_own_bug_is_followed_by_another_once_it_is_judged(
+    site, monkeypatch
+):
+    monkeypatch.setattr(waves, "_CALM", Backoff(0.1, 0.1))
+    monkeypatch.setattr(waves, "_VERDICT_S", 9999)
+    failed = victims(9)
+    site.fail(*failed, cause=Cause.FILESYSTEM)
+    site.until(site.requeued)
+    (first,) = (each for each in failed if each.job_id in site.requeued())
+    again = ending(first.job_id, attempt=20, user=first.user, attempt_id="again")
+    site.lsf.know([again])
+    for _ in range(3):
+        site.settle()
+    assert len(site.requeued()) == 1
+    site.give(verdict(Cause.USER_CODE, again))
+    site.until(lambda: len(site.requeued()) == 2)
+
+
 def test_in_a_dry_run_an_outage_holds_nothing_and_closes_by_itself(site, monkeypatch):
     site.set(mode="dry-run")
     monkeypatch.setattr(outage, "_QUIET_S", (0, 0))
