@@ -226,3 +226,15 @@ def test_an_outage_builds_on_a_rejudged_verdict(site):
     (story,) = site.json("explain", 1)[0]["attempts"]
     assert story["verdict"]["summary"] == "No volume. An outage is the likely cause."
     assert story["verdict"]["evidence"][0]["text"] == "volume vol2 is offline"
+
+
+def test_a_job_id_that_two_clusters_have_is_not_corrected_by_guess(site):
+    for cluster in ("alpha", "beta"):
+        site.fail(7, BUG, cluster=cluster)
+    site.run()
+    args = "correct", "7", "--cause", "data"
+    assert "alpha or beta may be meant" in site.command(*args, status=1).stderr
+    site.command(*args, "--cluster", "alpha")
+    told = site.json("jobs", "--failed")
+    causes = {each["ending"]["cluster"]: each["verdict"]["cause"] for each in told}
+    assert causes == {"alpha": "data", "beta": "user_code"}

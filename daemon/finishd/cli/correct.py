@@ -57,6 +57,7 @@ def _sentence(_context: click.Context, _option: object, text: str | None) -> str
     help="As `finishd explain` counts them. Default: the last that failed.",
 )
 @filters.scheduler_option
+@click.option("--cluster", metavar="NAME", help="If several clusters have a job of this id.")
 @click.option("--dry-run", is_flag=True, help="Only draft the rule.")
 @rules_dir_option
 @config_option
@@ -70,6 +71,7 @@ def correct(
     line: str | None,
     attempt: int | None,
     schedulers: tuple[str, ...],
+    cluster: str | None,
     dry_run: bool,
     rules_dir: str | None,
     config_path: Path | None,
@@ -85,7 +87,7 @@ def correct(
     """
     config = load_config(config_path, {"state_dir": state_dir, "triage.rules_dir": rules_dir})
     with Store(config.state_path, [subscriptions.ALERTS], create=False) as store:
-        chosen = _chosen(store, printable(job.strip()), attempt, schedulers)
+        chosen = _chosen(store, printable(job.strip()), attempt, schedulers, cluster)
         drafter = Drafter(config, store, chosen[0])
         telling = drafter.line_named(line) if line else None
         revised = []
@@ -134,24 +136,21 @@ def _what_changed(job: str, chosen: list[Story], count: int, cause: Cause, *, dr
 
 
 def _chosen(
-    store: Store, job: str, attempt: int | None, schedulers: tuple[str, ...]
+    store: Store, job: str, attempt: int | None, schedulers: tuple[str, ...], cluster: str | None
 ) -> list[Story]:
-    found = []
-    ids = [job] if stories.of_job(store, job) else stories.tasks_of(store, job)
-    for job_id in ids:
-        told = stories.of_job(store, job_id)
-        for scheduler in dict.fromkeys(each.ending.scheduler for each in told):
-            own = [each for each in told if each.ending.scheduler is scheduler]
-            own = own[attempt - 1 : attempt] if attempt else own
-            if not schedulers or scheduler in schedulers:
-                found += [each for each in own if each.verdict][-1:]
-    if not ids:
+    if not (jobs := stories.named(store, job)):
         raise InputError(f"no job {job} is stored; see `finishd jobs`")
+    found = []
+    for (scheduler, its_cluster, _), told in jobs.items():
+        if (not schedulers or scheduler in schedulers) and cluster in (None, its_cluster):
+            own = told[attempt - 1 : attempt] if attempt else told
+            found += [each for each in own if each.verdict][-1:]
     if not found:
         which = f"attempt {attempt}" if attempt else "attempt"
         raise InputError(f"job {job} has no {which} with a verdict; see `finishd explain {job}`")
-    if len(names := {each.ending.scheduler for each in found}) > 1:
-        raise InputError(f"{either(sorted(names))} may be meant; choose one with --scheduler")
+    for field in ("scheduler", "cluster"):
+        if len(names := {getattr(each.ending, field) for each in found}) > 1:
+            raise InputError(f"{either(sorted(names))} may be meant; choose one with --{field}")
     groups = by_cause(found)
     if len(groups) > 1 or groups[0].faults > 1:
         raise InputError(

@@ -38,11 +38,10 @@ from finishd.model.watch import Standing
 from finishd.model.words import how_it_ended, source_in_words
 from finishd.store import incidents, plans, stops, stories, watched
 from finishd.store.database import Store
+from finishd.store.stories import Where
 from finishd_parsers.hostlist import compress_hostlist
 
 Rows = Iterator[tuple[str, Text]]
-Where = tuple[str, str, str]
-"""A scheduler, a cluster and a job's id."""
 
 
 @click.command(short_help="Tell one job's story: attempts, evidence, decisions, outcomes.")
@@ -63,7 +62,7 @@ def explain(job: str, config_path: Path | None, state_dir: str | None, as_json: 
     config = load_config(config_path, {"state_dir": state_dir})
     job = printable(job.strip())
     with open_for_reading(config, f"finishd why {job}") as store:
-        found, running = _jobs_named(store, job), {} if as_json else _running(store, job)
+        found, running = stories.named(store, job), {} if as_json else _running(store, job)
         if not (found or running):
             raise InputError(
                 f"{store.path} holds no ending of job {job}; `finishd jobs` lists those that it has"
@@ -90,17 +89,6 @@ def explain(job: str, config_path: Path | None, state_dir: str | None, as_json: 
         _show_attempts(console, found.get(where, []), under_way, known, config.zone)
         if where in running:
             _show_running(console, *running[where], config.zone)
-
-
-def _jobs_named(store: Store, job: str) -> dict[Where, list[Story]]:
-    attempts = stories.of_job(store, job)
-    if not attempts:
-        tasks = stories.tasks_of(store, job)
-        attempts = [story for task in tasks for story in stories.of_job(store, task)]
-    jobs: dict[Where, list[Story]] = defaultdict(list)
-    for story in attempts:
-        jobs[story.ending.scheduler, story.ending.cluster, story.ending.job_id].append(story)
-    return dict(jobs)
 
 
 def _running(store: Store, job: str) -> dict[Where, tuple[Standing, Stop | None]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from finishd.model.ending import Ending
+from finishd.model.ending import Ending, Scheduler
 from finishd.model.message import (
     DecisionMessage,
     FinishedMessage,
@@ -16,6 +16,9 @@ from finishd.model.verdict import JobVerdict
 from finishd.store import attempts, incidents, messages, waits
 from finishd.store.database import Store
 from finishd.store.query import Query, is_within
+
+Where = tuple[Scheduler, str, str]
+"""A scheduler, a cluster and a job's id."""
 
 
 def of_job(store: Store, job_id: str) -> list[Story]:
@@ -66,6 +69,18 @@ def tasks_of(store: Store, array_id: str) -> list[str]:
     found = [job_id for bounds in ranges for (job_id,) in store.db.execute(query, bounds)]
     tasks = (job_id for job_id in found if is_within(job_id, array_id))
     return sorted(tasks, key=lambda job_id: (len(job_id), job_id))
+
+
+def named(store: Store, job_id: str) -> dict[Where, list[Story]]:
+    """The attempts of each job with this id, or else of each task of the array."""
+    told = of_job(store, job_id) or (
+        story for task in tasks_of(store, job_id) for story in of_job(store, task)
+    )
+    jobs: dict[Where, list[Story]] = {}
+    for story in told:
+        ending = story.ending
+        jobs.setdefault((ending.scheduler, ending.cluster, ending.job_id), []).append(story)
+    return jobs
 
 
 def newest_first(store: Store, query: Query, limit: int | None = None) -> Iterator[Story]:
