@@ -101,7 +101,7 @@ def test_only_a_run_over_many_logs_compiles_the_rules_and_no_verdict_changes(bas
 
     expected = verdicts(XDG_CACHE_HOME=os.devnull)
     assert verdicts() == expected
-    assert len(entries(base)) == 2
+    assert len(entries(base)) == 3
     assert verdicts() == expected
     for entry in entries(base):
         entry.write_bytes(entry.read_bytes()[:-100])
