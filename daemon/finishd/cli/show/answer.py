@@ -206,7 +206,11 @@ def _show_tasks(array: Answer) -> None:
         if (state := _state_of(task)) not in ("failed", "stuck", "cancelled"):
             others[state].append(task.job_id)
     click.echo()
-    show_rows((state.capitalize()[:11], id_ranges(ids)) for state, ids in others.items())
+    rows = [(state.capitalize()[:11], id_ranges(ids)) for state, ids in others.items()]
+    waiting = [each for each in array.tasks if each.status == "pending"]
+    reasons = Counter(each.waits_for for each in waiting if each.waits_for)
+    rows += [("Waits for", reason) for reason, _ in reasons.most_common(1)]
+    show_rows([*rows, *_done(waiting)])
 
 
 def _show_group(group: Group[Answer]) -> None:

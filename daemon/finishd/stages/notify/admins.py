@@ -31,6 +31,7 @@ def admins_notice(
         if isinstance(event, IncidentMessage | NodeMessage):
             of_nodes[event.data.incident_id] += [event] if isinstance(event, NodeMessage) else []
     found = list(filter(None, (incidents.find(store, each) for each in of_nodes)))
+    found = [each for each in found if not _was_false_alarm(each, of_nodes[each.incident_id])]
     found.sort(key=lambda each: (each.closed_at is not None, each.kind is IncidentKind.NODE))
     parts = [_of_breaker(each, config) for each in breakers]
     for incident in found:
@@ -51,6 +52,11 @@ def admins_notice(
         clusters=[*(each.cluster for each in found), *(each.cluster for each in breakers)],
         closing=not breakers and all(each.closed_at for each in found),
     )
+
+
+def _was_false_alarm(incident: Incident, events: Sequence[NodeMessage]) -> bool:
+    """A node that was cleared before anybody had heard of it, as at the start of an outage."""
+    return incident.closed_at is not None and [each.event for each in events] == ["suspected"]
 
 
 def _is_overtaken(incident: Incident, others: Sequence[Incident]) -> bool:

@@ -195,6 +195,20 @@ def test_administrators_hear_of_a_node_once_for_each_step_and_of_the_breaker_onc
     ]
 
 
+def test_a_node_that_is_cleared_before_anybody_has_heard_of_it_is_no_news(site):
+    now, where = datetime.now(UTC), {"scheduler": ending().scheduler, "cluster": "a"}
+    times = dict.fromkeys(("began_at", "opened_at", "last_failure_at"), now)
+    for node in ("gpu1", "gpu2"):
+        facts = {"kind": IncidentKind.NODE, "cause": Cause.NODE_FAILURE, "nodes": (node,)}
+        incidents.save(
+            site.store, Incident(incident_id=node, summary="S.", **facts, **where, **times)
+        )
+        report = NodeReport(node=node, incident_id=node, reason="R.", **where)
+        messages.add(site.store, [node_message(NodeSuspected, report, now)])
+    incidents.close(site.store, "gpu1", now, "Its failures were the start of an outage.")
+    assert site.until(1)[0]["title"] == "[a] Node gpu2 is suspect: node failure"
+
+
 def test_one_bad_address_holds_up_nobody_and_is_given_up_in_the_end(site, monkeypatch):
     site.fail(1, user="bounce")
     labs.wait_until(lambda: site.stage.step() is None or site.stage.health().problem)
