@@ -9,10 +9,10 @@ from datetime import datetime, tzinfo
 import msgspec
 
 from finishd_parsers.records import MAX_RECORD_BYTES
-from finishd_parsers.times import parse_time, parse_yearless, to_utc_before
+from finishd_parsers.times import MONTHS, parse_time, parse_yearless, to_utc_before
 
 _LONGEST_LINE = 8192
-_MONTHS = b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()
+_MONTHS = [each.encode() for each in MONTHS]
 _BOM = rb"(?:\xef\xbb\xbf)?"
 _HEADER = re.compile(
     _BOM + rb"(?:<(?P<priority>\d{1,3})>(?:1 )?)?"

@@ -15,7 +15,7 @@ from finishd.config.load import load_config
 from finishd.config.settings import Config
 from finishd.model.stop import Stop
 from finishd.model.watch import Standing, Status
-from finishd.policy.hang import in_words
+from finishd.model.words import rough_duration
 from finishd.service.monitoring import pulse
 from finishd.service.monitoring.status import reading
 from finishd.store import stops, watched
@@ -106,7 +106,7 @@ def _cells(it: Standing) -> tuple[str, ...]:
         rate = f"{it.step_s:g} s/step" if it.step_s >= 1 else f"{1 / it.step_s:.3g} steps/s"
     saved = "-"
     if it.checkpoint_at:
-        saved = f"{in_words(max(0, (it.looked_at - it.checkpoint_at).total_seconds()))} ago"
+        saved = f"{rough_duration(max(0, (it.looked_at - it.checkpoint_at).total_seconds()))} ago"
         saved = saved if it.last_checkpoint is None else f"{it.last_checkpoint}, {saved}"
-    silent = "-" if it.silent_s is None else in_words(it.silent_s)
+    silent = "-" if it.silent_s is None else rough_duration(it.silent_s)
     return it.job_id, it.user, it.status, step, rate, silent, saved, str(it.gpus or "-"), it.reason

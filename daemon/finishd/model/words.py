@@ -149,6 +149,12 @@ def duration(seconds: int) -> str:
     return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
+def rough_duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def refusal_in_words(code: str) -> str:
     """A clause such as `a rerun would not help`."""
     return _REFUSALS.get(code, code.replace("_", " "))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from finishd.config.watch import WatchConfig
 from finishd.model.job_words import StallLimit, Word, parse_stall
 from finishd.model.watch import Doing, Rhythm, Sighting, Status, Stepped
+from finishd.model.words import rough_duration
 
 LEAST_LINES = 5
 """So many steps are a rhythm."""
@@ -127,12 +128,6 @@ def is_overdue(rhythm: Rhythm, config: WatchConfig) -> bool:
     return not rhythm.problem and (overdue or rhythm.stalled_at is not None)
 
 
-def in_words(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
 def _long_rest_s(config: WatchConfig) -> float:
     """A file's time tells when a silence began, so fewer looks find a stall no later."""
     return min(2 * config.interval_s, max(config.interval_s, config.min_silence_s / _PAUSES))
@@ -235,14 +230,14 @@ def _stalled(rhythm: Rhythm, terms: Terms, config: WatchConfig) -> Judgement:
     if stop_s := _stop_s(rhythm, terms, config):
         # The warning comes a listing ahead, in which other jobs can fall silent too.
         stop_at = max(_counted_from(rhythm) + stop_s, rhythm.stalled_at + config.interval_s)
-    silence = in_words(max(0, rhythm.looked_at - (rhythm.silent_since or 0)))
+    silence = rough_duration(max(0, rhythm.looked_at - (rhythm.silent_since or 0)))
     if rhythm.fatal:
         return Judgement(Status.FAILED, f"{rhythm.fatal} No progress for {silence}.", None, stop_at)
     if named_s := _named_s(rhythm, terms, config):
-        against = f", and its limit is {in_words(named_s)}"
+        against = f", and its limit is {rough_duration(named_s)}"
     else:
         longest_s = max(rhythm.longest_s, (rhythm.last and rhythm.last.every_s) or 0, 1)
-        against = f", where its steps came at most {in_words(longest_s)} apart"
+        against = f", where its steps came at most {rough_duration(longest_s)} apart"
     return Judgement(Status.STALLED, f"No progress for {silence}{against}.", None, stop_at)
 
 
@@ -264,6 +259,6 @@ def _running(rhythm: Rhythm, terms: Terms, config: WatchConfig) -> tuple[Status,
     if silent_s > max(2 * rhythm.longest_s, config.interval_s):
         return (
             Status.PROGRESSING,
-            f"Silent for {in_words(silent_s)}, which is no stall yet.",
+            f"Silent for {rough_duration(silent_s)}, which is no stall yet.",
         )
     return Status.PROGRESSING, "It keeps its rhythm."

@@ -1,7 +1,8 @@
 """What is the same for every scheduler's jobs: their owner and their files."""
 
 import glob
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -16,6 +17,14 @@ def absolute_globs(globs: Iterable[str], job_id: str, folder: str | None) -> tup
     named = (each.replace("%j", glob.escape(job_id)) for each in globs)
     found = (absolute(each, folder and glob.escape(folder)) for each in named)
     return tuple(filter(None, found))[:MOST_GLOBS]
+
+
+def ids_to_ask(job_ids: Iterable[str], family_of: Callable[[str], str]) -> list[str]:
+    """For several tasks of an array, the array's id. One query then answers for all."""
+    families: dict[str, set[str]] = defaultdict(set)
+    for job_id in job_ids:
+        families[family_of(job_id)].add(job_id)
+    return [ids.pop() if len(ids) == 1 else family for family, ids in families.items()]
 
 
 def recorded_job(ending: Ending) -> LiveJob:

@@ -4,7 +4,8 @@ import re
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+from finishd_parsers.times import MONTHS
+
 _CLOCK = re.compile(r":([0-5]\d):([0-5]\d)(?:[.,](\d{1,6}))?", re.ASCII)
 _DATE = re.compile(
     r"(?:(?P<year>\d{4})[-/](?P<month>\d\d)[-/](?P<day>\d\d)[ T_,]{1,2}"
@@ -47,7 +48,7 @@ def parse_stamp(line: str) -> Stamp | None:
         month = date["month"] or date["us_month"] or date["bare_month"]
         at = datetime(  # noqa: DTZ001
             int(year or _LEAP_YEAR),
-            int(month) if month else _MONTHS.index(date["name"]) + 1,
+            int(month) if month else MONTHS.index(date["name"]) + 1,
             int(date["day"] or date["us_day"] or date["named_day"] or date["bare_day"]),
             int(date["hour"]),
             int(clock[1]),

@@ -6,12 +6,11 @@ from datetime import datetime, tzinfo
 import msgspec
 
 from finishd_parsers.text import decode
-from finishd_parsers.times import parse_time, parse_yearless, to_utc
+from finishd_parsers.times import MONTHS, parse_time, parse_yearless, to_utc
 
-_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 # `Dec 20 16:25 L`; with LSB_DISPLAY_YEAR, `Dec 20 16:25:03 2026 L`.
 _TIME = re.compile(
-    rf"({'|'.join(_MONTHS)}) +([0-9]{{1,2}}) ([0-9]{{2}}:[0-9]{{2}})(?::([0-9]{{2}}))?"
+    rf"({'|'.join(MONTHS)}) +([0-9]{{1,2}}) ([0-9]{{2}}:[0-9]{{2}})(?::([0-9]{{2}}))?"
     r"(?: ([0-9]{4}))?"
 )
 
@@ -42,7 +41,7 @@ def parse_bjobs_time(text: str, zone: tzinfo, now: datetime) -> datetime | None:
     """
     if not (match := _TIME.match(text)):
         return None
-    month, day, clock = _MONTHS.index(match[1]) + 1, int(match[2]), f"{match[3]}:00"
+    month, day, clock = MONTHS.index(match[1]) + 1, int(match[2]), f"{match[3]}:00"
     if match[5]:
         moment = parse_time(f"{match[5]}-{month:02}-{day:02}T{clock}", zone)
     else:

@@ -18,6 +18,7 @@ from finishd.cli.show.verdict import (
     wrapped,
 )
 from finishd.model.verdict import Action, Cause, DecidedBy, Verdict
+from finishd.model.words import counted
 from finishd.triage.cause.finding import TraceStep
 from finishd.triage.logs import Analysis
 
@@ -80,7 +81,7 @@ def show_table(analyses: Sequence[tuple[str, Analysis]]) -> None:
     print_rows(columns)
     counts = Counter(each.action for each in verdicts)
     totals = [coloured(f"{counts[action]} {action}", action) for action in Action if counts[action]]
-    click.echo(f"\n{len(verdicts)} {'log' if len(verdicts) == 1 else 'logs'}: {', '.join(totals)}")
+    click.echo(f"\n{counted(len(verdicts), 'log')}: {', '.join(totals)}")
 
 
 def _facts(analysis: Analysis) -> Iterator[tuple[str, str]]:

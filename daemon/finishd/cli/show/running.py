@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 
 from finishd.model.stop import Stop
 from finishd.model.watch import Standing
-from finishd.model.words import fate_in_words
-from finishd.policy.hang import in_words
+from finishd.model.words import fate_in_words, rough_duration
 
 
 def fate(it: Standing, stop: Stop | None) -> str:
@@ -14,4 +13,4 @@ def fate(it: Standing, stop: Stop | None) -> str:
 
 
 def _from_now(moment: datetime) -> str:
-    return f"in {in_words(max(0, (moment - datetime.now(UTC)).total_seconds()))}"
+    return f"in {rough_duration(max(0, (moment - datetime.now(UTC)).total_seconds()))}"

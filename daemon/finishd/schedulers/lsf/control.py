@@ -19,7 +19,7 @@ from finishd.model.job_words import consent_in, globs_in, is_quiet
 from finishd.model.live import LiveJob, Obstacle, Phase, Successor
 from finishd.schedulers.base import LISTING_LIFE_S, Children, Control, Fitted, RefusedError
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.jobs import distinct_files, recorded_job, same_owner
+from finishd.schedulers.jobs import distinct_files, ids_to_ask, recorded_job, same_owner
 from finishd.schedulers.lsf.dependencies import Listed, Listing
 from finishd.schedulers.lsf.files import output_file
 from finishd_parsers.lsf.bjobs import parse_bjobs, parse_bjobs_second, parse_bjobs_time
@@ -67,10 +67,7 @@ class LsfControl(Control):
         return cluster == self._cluster
 
     def look_up(self, job_ids: Sequence[str]) -> dict[str, LiveJob]:
-        families: dict[str, set[str]] = defaultdict(set)
-        for job_id in filter(JOB_ID.fullmatch, job_ids):
-            families[job_id.partition("[")[0]].add(job_id)
-        asked = [ids.pop() if len(ids) == 1 else family for family, ids in families.items()]
+        asked = ids_to_ask(filter(JOB_ID.fullmatch, job_ids), lambda each: each.partition("[")[0])
         wanted = set(job_ids)
         jobs = {
             job.job_id: job

@@ -12,7 +12,7 @@ from finishd.errors import SchedulerUnavailableError
 from finishd.model.job_words import consent_in, globs_in, is_quiet
 from finishd.model.live import LiveJob, Obstacle, Phase
 from finishd.schedulers.commands import Commands, chunks
-from finishd.schedulers.jobs import absolute
+from finishd.schedulers.jobs import absolute, ids_to_ask
 from finishd.schedulers.slurm.commands import SlurmCommands
 from finishd.schedulers.slurm.endings import ENDED
 from finishd.schedulers.slurm.output_names import Dialect, Writer, dialect_for, is_plain
@@ -157,10 +157,7 @@ def earlier_files(live: LiveJob, node: str | None, dialect: Dialect) -> list[str
 
 def _fetch(commands: Commands, job_ids: Sequence[str], *options: str) -> dict[str, Row]:
     """The rows of these jobs and perhaps their siblings, under every id that names each."""
-    families: dict[str, set[str]] = defaultdict(set)
-    for job_id in job_ids:
-        families[re.split("[_+]", job_id)[0]].add(job_id)
-    asked = [ids.pop() if len(ids) == 1 else family for family, ids in families.items()]
+    asked = ids_to_ask(job_ids, lambda each: re.split("[_+]", each)[0])
     rows = []
     for chunk in chunks(asked, 1 if len(asked) <= _MAX_SINGLE_QUERIES else _IDS_A_QUERY):
         rows += squeue(commands, FIELDS, "--states=all", f"--jobs={','.join(chunk)}", *options)

@@ -10,6 +10,7 @@ from finishd.model.message import JobRecovered, JobStalled, stall_message
 from finishd.model.running import RunningJob
 from finishd.model.stop import Stop, StopStep, stop_key
 from finishd.model.watch import StallReport, Standing
+from finishd.model.words import rough_duration
 from finishd.policy import hang
 from finishd.stages.watch.standing import gpu_hours, standing_of, unwatchable, verdict_of
 from finishd.stages.watch.trail import Target, Trail
@@ -118,7 +119,7 @@ class Watched:
             since = report.looked_at.timestamp() - (report.silent_s or 0)
             lost_s = max(0, round((rhythm.alive_at or since) - since))
             lost = {"silent_s": lost_s, "gpu_hours": gpu_hours(self.job, lost_s)}
-            went_on = {"reason": f"It went on after {hang.in_words(lost_s)}."}
+            went_on = {"reason": f"It went on after {rough_duration(lost_s)}."}
             learnt.recovery = replace(report, **asdict(standing) | lost | went_on)
             learnt.report = None
         elif standing.status.is_stuck and not report:
