@@ -15,10 +15,10 @@ from finishd.files.access import own_name
 from finishd.model.answer import Answer
 from finishd.model.ending import Scheduler
 from finishd.model.groups import in_order
-from finishd.model.live import Phase
+from finishd.model.live import LiveJob, Phase
 from finishd.model.masking import masked
 from finishd.model.story import Story
-from finishd.model.verdict import Cause, DecidedBy, Verdict
+from finishd.model.verdict import Action, Cause, DecidedBy, Verdict
 from finishd.model.words import what_was_done
 from finishd.schedulers import SCHEDULERS
 from finishd.schedulers.finder import LOOK_BACK_DAYS, Finder, Known
@@ -171,7 +171,17 @@ def _answer(
         logs = tuple(dict.fromkeys(each.file for each in last.verdict.evidence if each.file))
         return replace(answer, ending=ending, verdict=last.verdict, logs=logs)
     judged = judge.ended(ending, live)
-    return replace(answer, ending=ending, verdict=_with_last_words(judged), logs=judged.logs)
+    verdict = _with_last_words(judged)
+    done = answer.done or _to_be_expected(live, verdict)
+    return replace(answer, ending=ending, verdict=verdict, logs=judged.logs, done=done)
+
+
+def _to_be_expected(live: LiveJob | None, verdict: Verdict) -> str | None:
+    """A held job gets its note only with its release, which a pause or an outage puts off."""
+    if not (live and live.phase is Phase.HELD and live.consent and not live.obstacle):
+        return None
+    said = "It has opted in, so finishd will release it unless it has given up. That may wait."
+    return said if verdict.action is Action.RESTART else None
 
 
 def _noted(known: Known) -> str | None:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from finishd.config.nodes import NodesConfig
 from finishd.config.restart import Mode
-from finishd.model.incident import Incident
+from finishd.model.incident import Incident, IncidentKind
 from finishd.model.node import REASON_PREFIX, Grounds, NodeState, Service, Suspicion
 from finishd.model.restarts import Pause
 from finishd.model.verdict import Cause
-from finishd.policy.outage import WINDOW_S
+from finishd.policy.outage import WINDOW_S, may_be_first
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,252}")
 _SETTLE = timedelta(seconds=30)
@@ -77,6 +77,17 @@ def refuse_drain(
             if config.drain is Mode.DRY_RUN
             else None
         )
+    )
+
+
+def was_maybe_its_start(suspicion: Suspicion, of_node: Incident, outage: Incident) -> bool:
+    """Whether the node's failures may have been the first of an outage that showed later."""
+    return (
+        outage.kind is IncidentKind.OUTAGE
+        and (of_node.scheduler, of_node.cluster) == (outage.scheduler, outage.cluster)
+        and suspicion.grounds is Grounds.USERS
+        and may_be_first(of_node, outage.began_at)
+        and of_node.opened_at <= outage.opened_at
     )
 
 

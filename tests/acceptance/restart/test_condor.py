@@ -11,7 +11,7 @@ from finishd.schedulers.base import RefusedError
 from finishd.schedulers.condor.control import CondorControl
 from tests.acceptance.restart.harness import BUG, ECC, PATIENCE_S, about, wait_for
 from tests.support import labs
-from tests.support.commands import running
+from tests.support.commands import finishd, running
 
 TRANSFORM = labs.ROOT / "deploy" / "condor" / "finishd-transform.conf"
 CONSENT = "+FinishdRestart = true"
@@ -188,3 +188,11 @@ def test_a_job_avoids_a_suspect_machine_only_for_a_while(pool, control):
     pool.run("condor_qedit", job.id, "FinishdAvoidUntil", "0")
     pool.run("condor_reschedule")
     labs.wait_until(lambda: job.runs() == 2, PATIENCE_S)
+
+
+def test_why_tells_the_owner_of_a_held_job_what_to_expect(pool):
+    jobs = [submit(pool, script, CONSENT) for script in (ONCE, BUG)]
+    for job, expected in zip(jobs, (True, False), strict=True):
+        wait_for_hold(pool, job)
+        said = finishd("why", "--scheduler", "condor", job.id, env=pool.env).stdout
+        assert ("finishd will release it" in said) is expected, said

@@ -126,7 +126,8 @@ def describe_changes(decision: Decision, zone: tzinfo) -> str:
         said.append(f"keep off {compress_hostlist(nodes)}")
     if memory_bytes := changes.get("memory_bytes"):
         said.append(f"{memory_bytes // 2**20:,} MiB of memory a node")
-    if not_before := changes.get("not_before"):
+    # That of a job that waits is only a backstop, which finishd brings forward.
+    if not decision.waits_for and (not_before := changes.get("not_before")):
         start = datetime.fromisoformat(not_before).astimezone(zone)
         said.append(f"not before {start:%m-%d %H:%M:%S}")
     if revived := changes.get("revived_jobs"):

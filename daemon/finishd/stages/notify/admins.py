@@ -2,19 +2,21 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from finishd.config.settings import Config
 from finishd.model.incident import Incident, IncidentKind
 from finishd.model.message import IncidentMessage, Message, NodeMessage
+from finishd.model.node import Service
 from finishd.model.notice import Notice, Part
 from finishd.model.restarts import OpenBreaker
 from finishd.model.words import cause_in_words, counted
+from finishd.policy.drain import was_maybe_its_start
 from finishd.policy.telling import is_hushed
 from finishd.stages.notify.wording import clock, link, make_notice
-from finishd.store import incidents, stories, waits
+from finishd.store import incidents, nodes, stories, waits
 from finishd.store.database import Store
 from finishd_parsers.hostlist import compress_hostlist
 
@@ -71,9 +73,9 @@ def _of_outage(store: Store, incident: Incident, config: Config) -> Part:
     silent, over = incident.kind is IncidentKind.SILENCE, incident.closed_at is not None
     size = f"{counted(incident.failures, 'job')} of {counted(len(incident.users), 'user')}"
     what = "Running jobs fell silent" if silent else f"Outage ({cause_in_words(incident.cause)})"
-    nodes = compress_hostlist(incident.nodes)
-    nodes = nodes if len(nodes) <= _LONGEST_NODE_LIST else counted(len(incident.nodes), "node")
-    since = f"It began at {clock(incident.began_at, config)}{f', on {nodes}' if nodes else ''}."
+    hosts = compress_hostlist(incident.nodes)
+    hosts = hosts if len(hosts) <= _LONGEST_NODE_LIST else counted(len(incident.nodes), "node")
+    since = f"It began at {clock(incident.began_at, config)}{f', on {hosts}' if hosts else ''}."
     waiting = sum(n for (_, of), n in waits.counts(store).items() if of == incident.incident_id)
     done = f"Restarts that wait for its end: {waiting:,}." if waiting else None
     return Part(
@@ -81,7 +83,7 @@ def _of_outage(store: Store, incident: Incident, config: Config) -> Part:
         heading=f"{'Over: ' * over}{what}, {size}",
         count=incident.failures,
         cause=incident.cause,
-        summary=f"{incident.summary} {since}",
+        summary=" ".join([incident.summary, since, *_drained_at_its_start(store, incident)]),
         line=None if over else _line_of_a_victim(store, incident),
         done=incident.closed_because if over else done,
         advice=None
@@ -91,6 +93,17 @@ def _of_outage(store: Store, incident: Incident, config: Config) -> Part:
         command="finishd incidents --all" if over else "finishd incidents",
         link=link(config, "incidents", incident.incident_id),
     )
+
+
+def _drained_at_its_start(store: Store, outage: Incident) -> Iterator[str]:
+    for suspicion, incident in nodes.current(store):
+        if suspicion.service is Service.DRAINED and was_maybe_its_start(
+            suspicion, incident, outage
+        ):
+            yield (
+                f"finishd drained {suspicion.node} just before. Its failures may have been the "
+                "start of this, so see whether it can be returned."
+            )
 
 
 def _of_node(

@@ -1,5 +1,6 @@
 """The notify stage on a real store, with a command that keeps what it is given."""
 
+import re
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -21,13 +22,13 @@ from finishd.model.message import (
     node_message,
     verdict_message,
 )
-from finishd.model.node import NodeReport
+from finishd.model.node import Grounds, NodeReport, Service, Suspicion
 from finishd.model.restarts import OpenBreaker
 from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
 from finishd.stages import subscriptions
 from finishd.stages.notify import courier, ends
 from finishd.stages.notify.stage import NotifyStage
-from finishd.store import brakes, incidents, messages, outbox, work
+from finishd.store import brakes, incidents, messages, nodes, outbox, work
 from finishd.store.database import Queue, Store
 from tests.support import labs
 from tests.support.commands import json_lines
@@ -207,6 +208,28 @@ def test_a_node_that_is_cleared_before_anybody_has_heard_of_it_is_no_news(site):
         messages.add(site.store, [node_message(NodeSuspected, report, now)])
     incidents.close(site.store, "gpu1", now, "Its failures were the start of an outage.")
     assert site.until(1)[0]["title"] == "[a] Node gpu2 is suspect: node failure"
+
+
+def test_the_notice_of_an_outage_names_a_node_that_was_drained_for_its_start(site):
+    now, where = datetime.now(UTC), {"scheduler": ending().scheduler, "cluster": "a"}
+
+    def incident(name, kind, cause, ago_s):
+        at = now - timedelta(seconds=ago_s)
+        times = dict.fromkeys(("began_at", "opened_at", "last_failure_at"), at)
+        facts = {"kind": kind, "cause": cause, "nodes": (name,), "summary": "S."}
+        incidents.save(site.store, Incident(incident_id=name, **facts, **where, **times))
+
+    for node, cause, ago_s in [
+        ("first", Cause.NODE_FAILURE, 60),
+        ("old", Cause.NODE_FAILURE, 3600),
+        ("gpus", Cause.GPU_HARDWARE, 60),
+    ]:
+        incident(node, IncidentKind.NODE, cause, ago_s)
+        held = {"grounds": Grounds.USERS, "service": Service.DRAINED}
+        nodes.save(site.store, Suspicion(incident_id=node, node=node, **held, **where))
+    incident("all", IncidentKind.OUTAGE, Cause.FILESYSTEM, 0)
+    summary = site.until(1)[0]["parts"][0]["summary"]
+    assert re.findall(r"drained (\w+) just before", summary) == ["first"]
 
 
 def test_one_bad_address_holds_up_nobody_and_is_given_up_in_the_end(site, monkeypatch):
