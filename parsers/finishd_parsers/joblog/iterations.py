@@ -34,7 +34,7 @@ _SAVED = compile_late(SAVED_CHECKPOINT, re.ASCII)
 _SAVED_AT = compile_late(r"(?:iteration\s+|global_step|iter_|step[ =_])(\d{1,15})", _FLAGS)
 
 
-class Iteration(msgspec.Struct, frozen=True, kw_only=True):
+class Iteration(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """One record, which is the mean over the run's log interval.
 
     Megatron-Bridge prints a `step_time` line beside Megatron's own: do not count both.

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
+from finishd.triage.rules.literals import required_literals
 from finishd.triage.rules.rule import Trait
 from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.chunks import DIGITS
 from finishd.triage.scan.hit import DEEP, Hit
-from finishd.triage.scan.prefixes import speaker_of, without_prefix
+from finishd.triage.scan.prefixes import Speaker, speaker_of, without_prefix
 from finishd.triage.scan.traits import Severity
 from finishd.triage.timeline.progress import Span
 from finishd_parsers.joblog.stamps import parse_stamp
@@ -28,8 +29,11 @@ _MOST_ROWS = 3000
 _ROW_CHARS = 200
 _HEAD = operator.itemgetter(slice(_ROW_CHARS))
 _BOX_ROWS = 40
+_BORDER = TERMS["tail.box"]
+_OF_A_BORDER = [each.encode() for each in required_literals(_BORDER.pattern)]
 _OPENING_BYTES = 1024
 _OPENING_LETTERS = 5
+_NOBODY = Speaker(None, None, None, None)
 
 
 class _Gap(msgspec.Struct, frozen=True, gc=False):
@@ -94,6 +98,7 @@ class _Walk:
         self._rows_left = _MOST_ROWS
         self._seen: set[bytes] = set()
         self._ordinary: dict[bytes, bool] = {}
+        self._unlabelled: set[bytes] = set()
         self._counts: Counter[object] = Counter()
         self._latest: dict[str, float] = {}
 
@@ -114,7 +119,9 @@ class _Walk:
             if ordinary is None:
                 ordinary = self._ordinary[shape] = is_ordinary(text)
             if ordinary:
-                speaker = speaker_of(text)
+                speaker = _NOBODY if shape in self._unlabelled else speaker_of(text)
+                if speaker == _NOBODY:
+                    self._unlabelled.add(shape)
                 self._counts[speaker] += 1
                 self.calm = max(self.calm, self._counts[speaker])
                 self.note_time(text, ordinary=True)
@@ -147,9 +154,8 @@ def opening_of(span: Span) -> bytes | None:
 def _last_first(gap: bytes) -> Iterator[bytes]:
     """Its lines, less the rest of a launcher's help text. A progress bar is one line."""
     rows = gap.split(b"\n")
-    border, head = TERMS["tail.box"], [row[-_ROW_CHARS:] for row in rows[:_BOX_ROWS]]
-    suits = border.expression.suits(b"\n".join(head).decode())
-    boxed = [n for n, row in enumerate(head) if border.is_in(row.decode())] if suits else []
+    head = rows[:_BOX_ROWS] if any(each in gap for each in _OF_A_BORDER) else []
+    boxed = [n for n, row in enumerate(head) if _BORDER.is_in(row[-_ROW_CHARS:].decode())]
     stripped: Iterator[bytes] = map(
         bytes.rstrip, reversed(rows[boxed[-1] + 1 :] if boxed else rows)
     )

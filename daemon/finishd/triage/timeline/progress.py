@@ -90,7 +90,8 @@ class Steps:
         return None if progress == Progress() else progress
 
     def _add(self, step: Step) -> None:
-        key: object = step.text if step.number is None else step.overall
+        overall = step.overall
+        key: object = step.text if step.number is None else overall
         if step.record:
             self._records.append(step.record)
         elif step.number is not None and step.total in (step.number, None):
@@ -102,17 +103,17 @@ class Steps:
             self.recent.append(step)
         self._last_key = key
         if step.number is not None and (step.record or not self.iterations):
-            self.last_number, self.last_overall = step.number, step.overall
+            self.last_number, self.last_overall = step.number, overall
 
     def _last_first(self, span: Span) -> Iterator[tuple[Chunk, int, Step]]:
         chunk, first, before = span
-        size, in_vain = _FIRST_WINDOW_BYTES, 0
+        size, in_vain, read = _FIRST_WINDOW_BYTES, 0, self._search.read
         while before > first and in_vain < _MOST_IN_VAIN:
             low = max(chunk.data.rfind(b"\n", first, max(before - size, first)) + 1, first)
             for end in reversed(self._search.ends_by_line(chunk.data[low:before])):
                 if low + end <= before and in_vain < _MOST_IN_VAIN:
                     before, line_end = chunk.bounds(low + end - 1)
-                    if step := self._search.read(chunk.text(before, line_end)):
+                    if step := read(chunk.text(before, line_end)):
                         yield chunk, before, step
                     else:
                         in_vain += 1
