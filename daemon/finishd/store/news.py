@@ -35,6 +35,8 @@ class Topic(msgspec.Struct, frozen=True, kw_only=True):
     """The id of the job, the array or the incident."""
     many: bool = False
     """Whether it is known to be an array of several tasks."""
+    was_over: bool = False
+    """Whether its outage had ended by the first notice."""
     may_go_on: bool = False
     """Whether the scheduler may yet run some of it."""
     behind: bool = False

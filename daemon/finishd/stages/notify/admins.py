@@ -15,7 +15,8 @@ from finishd.model.restarts import OpenBreaker
 from finishd.model.words import cause_in_words, counted
 from finishd.policy.drain import was_maybe_its_start
 from finishd.policy.telling import is_hushed
-from finishd.stages.notify.wording import clock, link, make_notice
+from finishd.schedulers import SCHEDULERS
+from finishd.stages.notify.wording import clock, has_several_schedulers, link, make_notice
 from finishd.store import incidents, nodes, stories, waits
 from finishd.store.database import Store
 from finishd_parsers.hostlist import compress_hostlist
@@ -73,6 +74,7 @@ def _of_outage(store: Store, incident: Incident, config: Config) -> Part:
     silent, over = incident.kind is IncidentKind.SILENCE, incident.closed_at is not None
     size = f"{counted(incident.failures, 'job')} of {counted(len(incident.users), 'user')}"
     what = "Running jobs fell silent" if silent else f"Outage ({cause_in_words(incident.cause)})"
+    what += f" in {SCHEDULERS[incident.scheduler].title}" * has_several_schedulers(config)
     hosts = compress_hostlist(incident.nodes)
     hosts = hosts if len(hosts) <= _LONGEST_NODE_LIST else counted(len(incident.nodes), "node")
     since = f"It began at {clock(incident.began_at, config)}{f', on {hosts}' if hosts else ''}."
@@ -114,7 +116,11 @@ def _of_node(
     what = _NODE_EVENTS[last.event] if last else "is suspect"
     what = "is cleared" if over and what != _NODE_EVENTS["returned"] else what
     done = incident.closed_because if over else last.data.reason if last else None
-    steps = [f"It became suspect at {clock(incident.opened_at, config)}."] + [
+    if not over and (held := nodes.find(store, incident.incident_id)):
+        why_not = not held.suspicion.is_out and held.suspicion.reason
+        done = f"It is not drained. {why_not}" if why_not else done
+    ended = f", and has ended {counted(incident.failures, 'attempt')}" * bool(incident.failures)
+    steps = [f"It became suspect at {clock(incident.opened_at, config)}{ended}."] + [
         f"It was {each.event} at {clock(each.time, config)}."
         for each in events
         if each.event != "suspected"

@@ -5,7 +5,7 @@ Each notice is stored in the transaction that marks its news as told.
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
@@ -37,6 +37,7 @@ class Desk:
         self._topics: dict[str, Topic] | None = None
         self._looked_at: dict[str, float] = {}
         """When each owner's news was last found unsettled."""
+        self._stalls_due = 0.0
 
     def wants(self, recipient: str) -> bool:
         return bool(channels_for(recipient, self._channels))
@@ -51,6 +52,7 @@ class Desk:
         topics, self._topics = self._topics, None
         topics = news.topics(self._store) if topics is None else topics
         self._note_breakers()
+        self._note_completions(topics.values())
         since, served = news.unsorted_since(self._store), set()
         deadline = time.monotonic() + share_s
         for recipient in sorted(since, key=since.__getitem__):
@@ -79,6 +81,18 @@ class Desk:
             key = f"breaker/{breaker.scheduler}/{breaker.cluster}/{breaker.opened_at}"
             if not news.has(self._store, ADMINS, key):
                 news.add(self._store, [News(ADMINS, key, None, time.time())])
+
+    def _note_completions(self, topics: Iterable[Topic]) -> None:
+        """A completion is no news, unless the owner has heard that the job had stalled."""
+        if time.monotonic() < self._stalls_due:
+            return
+        began = time.monotonic()
+        for topic in (each for each in topics if each.kind == "stall" and not each.behind):
+            rows = news.of_topic(self._store, topic.recipient, topic.name)
+            found = ((row, matter_of(self._store, row)) for row in rows)
+            if changed := [row for row, it in found if it and it.gist != row.said]:
+                news.add(self._store, [each._replace(at=time.time()) for each in changed])
+        self._stalls_due = began + max(self._config.notify.delay_s, 20 * (time.monotonic() - began))
 
     def _tell_admins(self) -> None:
         store, rows = self._store, news.of_topic(self._store, ADMINS, None, _MOST_AT_ONCE)
@@ -166,10 +180,10 @@ class Desk:
                 over[topic.recipient].append(topic)
         for user, ended in over.items():
             # An outage's end is news in itself.
-            telling = [each for each in ended if each.behind or each.kind == "outage"]
+            telling = [it for it in ended if it.behind or (it.kind == "outage" and not it.was_over)]
             rows = (row for each in telling for row in news.of_topic(self._store, user, each.name))
             found = filter(None, (matter_of(self._store, row) for row in rows))
-            matters = [each for each in found if not (isinstance(each, Stall) and each.ended)]
+            matters = [each for each in found if not _is_told_as_a_failure(each)]
             notice = owners_notice(user, matters, self._config, closing=True) if matters else None
             with self._store.transaction():
                 self._post(user, notice)
@@ -205,6 +219,10 @@ def _is_stale(matter: Matter, row: News) -> bool:
     if isinstance(matter, Stall):
         return not row.said and (matter.recovered or matter.ended)
     return not row.said and matter.completed_since and not matter.runs_again
+
+
+def _is_told_as_a_failure(matter: Matter) -> bool:
+    return isinstance(matter, Stall) and matter.ended and not matter.completed
 
 
 def _came_late(matter: Matter, topic: Topic) -> bool:

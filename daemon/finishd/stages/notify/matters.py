@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from finishd.model.decision import DecisionKind
-from finishd.model.ending import State
+from finishd.model.ending import Ending, State
 from finishd.model.incident import Incident, IncidentKind
 from finishd.model.message import Message, StallMessage
 from finishd.model.story import Story
 from finishd.model.watch import StallReport
 from finishd.model.words import gave_up
-from finishd.policy.telling import is_hushed
+from finishd.policy.telling import is_hushed, is_news
 from finishd.schedulers import SCHEDULERS
 from finishd.store import incidents, messages, plans, stories
 from finishd.store.database import Store
@@ -22,6 +22,8 @@ class Failure(NamedTuple):
     planned: bool
     """Whether a restart has been granted, even if it is yet to be made."""
     completed_since: bool
+    failed_since: bool
+    """Whether the job's newest attempt is a later one, which has failed and is not run again."""
 
     @property
     def outage(self) -> Incident | None:
@@ -35,8 +37,7 @@ class Failure(NamedTuple):
 
     @property
     def runs_again(self) -> bool:
-        decision = self.story.decision
-        return self.planned or bool(decision and decision.decision is DecisionKind.RESTARTED)
+        return self.planned or _was_restarted(self.story)
 
     @property
     def given_up(self) -> bool:
@@ -59,6 +60,7 @@ class Failure(NamedTuple):
             cluster=ending.cluster,
             subject=shared.incident_id if shared else ending.array_id or ending.job_id,
             many=self._is_one_of_many,
+            was_over=bool(self.outage and self.outage.closed_at),
             # A node's failure or a preemption may be followed by the scheduler's own requeue.
             may_go_on=bool(ending.array_id) or self.runs_again or ending.state is not State.FAILED,
         )
@@ -75,6 +77,7 @@ class Stall(NamedTuple):
     report: StallReport
     recovered: bool
     ended: bool
+    completed: bool = False
 
     @property
     def gist(self) -> str:
@@ -116,22 +119,43 @@ def matter_of(store: Store, news: News) -> Matter | None:
     if forged or is_hushed(story.ending):
         return None
     incident = incidents.find(store, story.incident_id) if story.incident_id else None
-    ending = story.ending
-    completed_since = any(
-        (it.scheduler, it.cluster, it.user) == (ending.scheduler, ending.cluster, ending.user)
-        and it.state is State.COMPLETED
-        and it.ended_at > ending.ended_at
-        for it in (each.ending for each in attempts)
+    later = _after(story.ending, attempts)
+    return Failure(
+        story,
+        incident,
+        planned=plans.find(store, news.key) is not None,
+        completed_since=any(each.ending.state is State.COMPLETED for each in later),
+        failed_since=bool(later) and _failed_for_good(store, later[-1]),
     )
-    return Failure(story, incident, plans.find(store, news.key) is not None, completed_since)
+
+
+def _after(ending: Ending, attempts: list[Story]) -> list[Story]:
+    return [
+        each
+        for each in attempts
+        if (it := each.ending).ended_at > ending.ended_at
+        and (it.scheduler, it.cluster, it.user) == (ending.scheduler, ending.cluster, ending.user)
+    ]
+
+
+def _was_restarted(story: Story) -> bool:
+    return bool(story.decision and story.decision.decision is DecisionKind.RESTARTED)
+
+
+def _failed_for_good(store: Store, story: Story) -> bool:
+    if not (story.verdict and is_news(story.ending, story.verdict)) or _was_restarted(story):
+        return False
+    return story.decision is not None and not plans.find(store, story.ending.attempt_id)
 
 
 def _stall(store: Store, report: StallReport) -> Stall:
     recovery = messages.find(store, report.job_id, f"{report.stall_id}.stall.recovered")
     endings = (each.ending for each in stories.of_job(store, report.job_id))
-    ended = any(
-        it.scheduler is report.scheduler and it.ended_at >= report.looked_at for it in endings
-    )
+    ours = (it for it in endings if it.scheduler is report.scheduler)
+    ending = next((it for it in ours if it.ended_at >= report.looked_at), None)
+    if ending and not ending.needs_verdict:
+        # It may go on and finish between two looks of the watch, which then sees no recovery.
+        return Stall(report, recovered=True, ended=True, completed=True)
     if isinstance(recovery, StallMessage):
-        return Stall(recovery.data, recovered=True, ended=ended)
-    return Stall(report, recovered=False, ended=ended)
+        return Stall(recovery.data, recovered=True, ended=ending is not None)
+    return Stall(report, recovered=False, ended=ending is not None)

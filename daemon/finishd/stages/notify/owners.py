@@ -4,6 +4,8 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from finishd.config.restart import Mode
 from finishd.config.settings import Config
 from finishd.model.decision import Result
@@ -15,9 +17,16 @@ from finishd.model.verdict import Evidence, Verdict
 from finishd.model.words import cause_in_words, counted, how_it_ended, what_was_done
 from finishd.schedulers import SCHEDULERS
 from finishd.stages.notify.matters import Failure, Matter, Stall
-from finishd.stages.notify.wording import clock, in_a_title, link, make_notice
+from finishd.stages.notify.wording import (
+    clock,
+    has_several_schedulers,
+    in_a_title,
+    link,
+    make_notice,
+)
 
 _MOST_IDS = 100
+_MOST_IDS_TO_SEE_TO = 30
 _GRAVEST_FIRST: tuple[NoticeKind, ...] = ("gave_up", "stall", "failure", "restart", "recovery")
 
 
@@ -33,15 +42,14 @@ def owners_notice(user: str, matters: Sequence[Matter], config: Config, *, closi
     last = {_job(each.story): each for each in failures}
     times = Counter(_job(each.story) for each in failures)
     parts = []
-    for again in (False, True):
-        stories = (each.story for each in last.values() if each.runs_again is again)
+    for fate in sorted({_standing(each) for each in last.values()}):
+        stories = (each.story for each in last.values() if _standing(each) == fate)
         for group in by_cause(stories):
             alike = [last[_job(each)] for each in group.members]
             parts.append(_of_failures(alike, times, group.faults, config))
     standing = {each.report.job_id: each for each in stalls}.values()
-    for recovered in (False, True):
-        if same := [each for each in standing if each.recovered is recovered]:
-            parts.append(_of_stalls(same, config))
+    for words in sorted({_how_it_goes(each) for each in standing}):
+        parts.append(_of_stalls([it for it in standing if _how_it_goes(it) == words], config))
     parts.sort(key=lambda part: _GRAVEST_FIRST.index(part.kind))
     return make_notice(
         user,
@@ -55,6 +63,20 @@ def owners_notice(user: str, matters: Sequence[Matter], config: Config, *, closi
 
 def _job(story: Story) -> tuple[str, str, str]:
     return story.ending.scheduler, story.ending.cluster, story.ending.job_id
+
+
+def _standing(failure: Failure) -> tuple[bool, bool]:
+    """Whether it was run again, and whether its owner has nothing to do."""
+    return failure.runs_again, failure.runs_again and not failure.failed_since
+
+
+def _how_it_goes(stall: Stall) -> tuple[str, str]:
+    """Said of one job, and of several."""
+    if stall.completed:
+        return "has completed after all", "have completed after all"
+    if stall.recovered:
+        return "is making progress again", "are making progress again"
+    return "has stalled", "have stalled"
 
 
 def _array_of(failures: Sequence[Failure]) -> str | None:
@@ -75,7 +97,7 @@ def _title(
     also = f"; {stalled:,} stalled" if stalled else ""
     if all(each.outage for each in failures):
         schedulers = {each.story.ending.scheduler for each in failures}
-        if len(schedulers) == 1 and _has_several(config):
+        if len(schedulers) == 1 and has_several_schedulers(config):
             jobs += f" in {SCHEDULERS[schedulers.pop()].title}"
         over = all(each.outage and each.outage.closed_at for each in failures)
         return (
@@ -116,7 +138,7 @@ def _what_follows(failures: Sequence[Failure]) -> str | None:
         return f"If more tasks of {which} fail, you will get one more notice when it has ended."
     if any(each.bad_node for each in failures):
         return "If the same node ends more jobs that then run again, one notice will sum them up."
-    if any(each.runs_again for each in failures):
+    if any(each.runs_again and not each.completed_since for each in failures):
         return "If it keeps failing, you will get one more notice."
     return None
 
@@ -137,7 +159,8 @@ def _of_failures(
         heading = f"{counted(len(alike), noun)}: {cause}"
         varied = f", with {faults:,} different errors" if faults > 1 else ""
         one = f"For one, job {ending.job_id} {how}."
-        told = f"These are {id_ranges(ids)}{varied}. {one} {verdict.summary}"
+        listed = id_ranges(ids) if _standing(example)[1] else id_ranges(ids, _MOST_IDS_TO_SEE_TO)
+        told = f"These are {listed}{varied}. {one} {verdict.summary}"
     else:
         heading = {
             "gave_up": f"Gave up on job {ending.job_id}{name}: {cause}",
@@ -166,17 +189,24 @@ def _of_failures(
 
 
 def _advice(failure: Failure, verdict: Verdict) -> str:
-    outcome = failure.story.outcome
-    if outcome and outcome.result is Result.FAILED_AGAIN:
-        return "See why the rerun failed."
-    return "Nothing for now." if failure.runs_again else verdict.advice
+    if not failure.runs_again:
+        return verdict.advice
+    return "See why the rerun failed." if failure.failed_since else "Nothing for now."
+
+
+def _what_became(failure: Failure) -> str | None:
+    """Of the job by now, which may be more than one rerun later."""
+    story = failure.story
+    if story.outcome and story.outcome.result is not Result.RECOVERED and not failure.failed_since:
+        if failure.completed_since:
+            return f"{what_was_done(replace(story, outcome=None))} It has completed since."
+        if story.outcome.result is Result.FAILED_AGAIN:
+            return what_was_done(replace(story, outcome=None))
+    return what_was_done(story) or ("finishd is about to restart it." if failure.planned else None)
 
 
 def _done(alike: Sequence[Failure]) -> str | None:
-    said = Counter(
-        what_was_done(each.story) or ("finishd is about to restart it." if each.planned else None)
-        for each in alike
-    )
+    said = Counter(map(_what_became, alike))
     said.pop(None, None)
     if len(alike) == 1 or not said:
         return next(iter(said), None)
@@ -189,14 +219,14 @@ def _done(alike: Sequence[Failure]) -> str | None:
 def _of_stalls(alike: Sequence[Stall], config: Config) -> Part:
     report, recovered = alike[0].report, alike[0].recovered
     ids = sorted((each.report.job_id for each in alike), key=in_order)
+    of_one, of_several = _how_it_goes(alike[0])
     if len(alike) == 1:
-        what = "is making progress again" if recovered else "has stalled"
-        heading, which = f"Job {report.job_id}{in_a_title(report.name)} {what}", ""
+        heading, which = f"Job {report.job_id}{in_a_title(report.name)} {of_one}", ""
     else:
-        what = "are making progress again" if recovered else "have stalled"
-        heading = f"{len(alike):,} of your jobs {what}"
+        heading = f"{len(alike):,} of your jobs {of_several}"
         which = f"These are {id_ranges(ids)}. Job {report.job_id}: "
     said = report.reason if recovered or report.summary in report.reason else report.summary
+    said = "The scheduler counts it as completed." if alike[0].completed else said
     holds = f" It holds {counted(report.gpus, 'GPU')}." if report.gpus and not recovered else ""
     root = report.evidence[0] if report.evidence and not recovered else None
     return Part(
@@ -229,17 +259,15 @@ def _fate(stall: Stall, config: Config) -> str:
 
 
 def _why(job_id: str, scheduler: Scheduler, config: Config) -> str:
-    return f"finishd why {shlex.quote(job_id)}" + f" --scheduler {scheduler}" * _has_several(config)
+    return (
+        f"finishd why {shlex.quote(job_id)}"
+        + f" --scheduler {scheduler}" * has_several_schedulers(config)
+    )
 
 
 def _page(job_id: str, scheduler: Scheduler, config: Config) -> str | None:
     address = link(config, "jobs", job_id)
-    return address and address + f"?scheduler={scheduler}" * _has_several(config)
-
-
-def _has_several(config: Config) -> bool:
-    """Each scheduler counts its jobs from 1."""
-    return sum(config.of(each).has_source for each in Scheduler) > 1
+    return address and address + f"?scheduler={scheduler}" * has_several_schedulers(config)
 
 
 def _place(line: Evidence | None) -> str | None:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from urllib.parse import quote
 
 from finishd.config.settings import Config
-from finishd.model.ending import DEFAULT_CLUSTER
+from finishd.model.ending import DEFAULT_CLUSTER, Scheduler
 from finishd.model.groups import id_ranges
 from finishd.model.masking import masked
 from finishd.model.notice import Notice, Part
@@ -53,6 +53,11 @@ def _left_out(parts: Sequence[Part]) -> str:
 def in_a_title(name: str | None) -> str:
     """No title can quote, so a name stands there only if nothing could take it for markup."""
     return f" ({name})" if name and _PLAIN_NAME.fullmatch(name) else ""
+
+
+def has_several_schedulers(config: Config) -> bool:
+    """Each counts its jobs from 1, and has its own outages."""
+    return sum(config.of(each).has_source for each in Scheduler) > 1
 
 
 def link(config: Config, page: str, subject: str) -> str | None:

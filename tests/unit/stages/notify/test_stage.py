@@ -10,21 +10,25 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from finishd.config.load import load_config
-from finishd.model.decision import Decision, DecisionKind
+from finishd.model.decision import Decision, DecisionKind, Outcome, Result
 from finishd.model.ending import State, attempt_fields
 from finishd.model.incident import Ended, Incident, IncidentKind
 from finishd.model.message import (
+    JobStalled,
     NodeDrained,
     NodeReturned,
     NodeSuspected,
     decision_message,
     finished_message,
     node_message,
+    outcome_message,
+    stall_message,
     verdict_message,
 )
 from finishd.model.node import Grounds, NodeReport, Service, Suspicion
 from finishd.model.restarts import OpenBreaker
 from finishd.model.verdict import Action, Cause, DecidedBy, JobVerdict, Verdict
+from finishd.model.watch import StallReport, Status
 from finishd.stages import subscriptions
 from finishd.stages.notify import courier, ends
 from finishd.stages.notify.stage import NotifyStage
@@ -149,6 +153,78 @@ def test_a_notice_names_the_jobs_that_it_leaves_out(site):
     (notice,) = site.until(1)
     assert notice["title"].endswith("8 of your jobs failed; restarted 1")
     assert notice["footer"].startswith("Left out: 2 other matters, of 7, 414.")
+
+
+def outage(site, *victims, over):
+    now = datetime.now(UTC)
+    times = dict.fromkeys(("began_at", "opened_at", "last_failure_at"), now)
+    facts = {"kind": IncidentKind.OUTAGE, "cause": Cause.FILESYSTEM, "summary": "S."}
+    where = {"scheduler": ending().scheduler, "cluster": ending().cluster}
+    incident = Incident(incident_id="o", closed_at=now if over else None, **facts, **where, **times)
+    incidents.save(site.store, incident)
+    incidents.add_victims(site.store, incident, map(Ended.of, victims))
+    for each in victims:
+        site.decide(each, DecisionKind.RESTARTED, "restartable_cause")
+
+
+def test_an_outage_that_was_over_by_the_first_notice_gets_no_second(site):
+    outage(site, site.fail(1, Cause.FILESYSTEM, decided=False), over=True)
+    site.until(2)
+    titles = [each["title"] for each in site.rest() if each["user"]]
+    assert titles == ["[finishd] The outage that ended 1 of your jobs is over"]
+
+
+def test_an_outages_last_notice_tells_how_each_job_stands_by_then(site):
+    first = [site.fail(job, Cause.FILESYSTEM, decided=False) for job in (1, 2)]
+    outage(site, *first, over=False)
+    site.until(2)
+    for each in first:
+        later = {
+            "attempt_id": f"again{each.job_id}",
+            "ended_at": each.ended_at + timedelta(hours=1),
+        }
+        again = site.fail(each.job_id, decided=False, **later)
+        fate = (
+            (DecisionKind.RESTARTED, "retry") if each is first[0] else (DecisionKind.DECLINED, "x")
+        )
+        site.decide(again, *fate)
+        outcome = Outcome(
+            **attempt_fields(again), restart_of=each.attempt_id, result=Result.FAILED_AGAIN
+        )
+        messages.add(site.store, [outcome_message(outcome, datetime.now(UTC))])
+    last = {"attempt_id": "last", "ended_at": first[0].ended_at + timedelta(hours=2)}
+    messages.add(site.store, [finished_message(replace(first[0], state=State.COMPLETED, **last))])
+    incidents.close(site.store, "o", datetime.now(UTC), "Over.")
+
+    def closing():
+        site.stage.step()
+        return next((it for it in site.notices() if "of your jobs is over" in it["title"]), None)
+
+    parts = labs.wait_until(closing)["parts"]
+    assert [(each["job_ids"], each["done"], each["advice"]) for each in parts] == [
+        (["2"], "finishd restarted it. The rerun failed again.", "See why the rerun failed."),
+        (["1"], "finishd restarted it. It has completed since.", "Nothing for now."),
+    ]
+
+
+def test_an_owner_who_heard_of_a_stall_hears_that_the_job_completed_after_all(site):
+    done, now = ending(5, user="alice", state=State.COMPLETED), datetime.now(UTC)
+    report = StallReport(
+        **{key: getattr(done, key) for key in ("scheduler", "cluster", "job_id", "user")},
+        status=Status.STALLED,
+        reason="No progress.",
+        summary="It hung.",
+        started_at=now,
+        looked_at=now,
+        stall_id="s",
+        cause=Cause.HANG,
+    )
+    messages.add(site.store, [stall_message(JobStalled, report)])
+    site.until(1)
+    assert len(site.rest()) == 1
+    messages.add(site.store, [finished_message(replace(done, ended_at=now + timedelta(seconds=9)))])
+    assert site.until(2)[1]["title"].endswith("has completed after all")
+    assert len(site.rest()) == 2
 
 
 def test_a_forged_record_or_a_quiet_job_tells_nobody(site):
