@@ -15,11 +15,12 @@ from finishd.files.access import own_name
 from finishd.model.answer import Answer
 from finishd.model.ending import Scheduler
 from finishd.model.groups import in_order
-from finishd.model.live import LiveJob, Phase
+from finishd.model.job_words import Word
+from finishd.model.live import Phase
 from finishd.model.masking import masked
 from finishd.model.story import Story
 from finishd.model.verdict import Action, Cause, DecidedBy, Verdict
-from finishd.model.words import what_was_done
+from finishd.model.words import tells_of_a_restart, what_was_done
 from finishd.schedulers import SCHEDULERS
 from finishd.schedulers.finder import LOOK_BACK_DAYS, Finder, Known
 from finishd.triage.rules.load import load_rules
@@ -157,6 +158,7 @@ def _answer(
     )
     if known.running:
         standing, stuck = judge.running(known.running)
+        stuck = stuck and _left_to_finishd(stuck, known)
         files = known.running.live.stdout, known.running.live.stderr
         logs = tuple(dict.fromkeys(filter(None, files)))
         return replace(
@@ -171,24 +173,30 @@ def _answer(
         logs = tuple(dict.fromkeys(each.file for each in last.verdict.evidence if each.file))
         return replace(answer, ending=ending, verdict=last.verdict, logs=logs)
     judged = judge.ended(ending, live)
-    verdict = _with_last_words(judged)
-    done = answer.done or _to_be_expected(live, verdict)
-    return replace(answer, ending=ending, verdict=verdict, logs=judged.logs, done=done)
+    verdict = _left_to_finishd(_with_last_words(judged), known)
+    return replace(answer, ending=ending, verdict=verdict, logs=judged.logs)
 
 
-def _to_be_expected(live: LiveJob | None, verdict: Verdict) -> str | None:
-    """A held job gets its note only with its release, which a pause or an outage puts off."""
-    if not (live and live.phase is Phase.HELD and live.consent and not live.obstacle):
-        return None
-    said = "It has opted in, so finishd will release it unless it has given up. That may wait."
-    return said if verdict.action is Action.RESTART else None
+def _left_to_finishd(verdict: Verdict, known: Known) -> Verdict:
+    """An owner who followed the usual advice while finishd waits would run the job twice."""
+    live = known.live
+    if not (live and live.consent and verdict.action is Action.RESTART) or live.obstacle:
+        return verdict
+    if known.running and known.running.stall not in (None, Word.OFF, Word.UNCLEAR):
+        said = "It has opted in, so finishd may stop and restart it."
+    elif live.phase is Phase.HELD and (not known.note or tells_of_a_restart(known.note)):
+        said = "It has opted in, so finishd may release it, also after a pause or an outage."
+    else:
+        return verdict
+    return replace(verdict, advice=f"{said} If it does not: {verdict.advice}")
 
 
 def _noted(known: Known) -> str | None:
     """Slurm takes no note on a job that has ended, so there the last is of an earlier attempt."""
     if not known.note:
         return None
-    earlier = known.over and not (known.live and known.live.phase is Phase.HELD)
+    held = known.live and known.live.phase is Phase.HELD
+    earlier = known.over and (not held or tells_of_a_restart(known.note))
     return f"{'After an earlier attempt, ' * earlier}finishd {known.note}"
 
 

@@ -87,7 +87,7 @@ def explain(job: str, config_path: Path | None, state_dir: str | None, as_json: 
             console, where, found[where][-1].ending if where in found else running[where][0]
         )
         _show_attempts(console, found.get(where, []), under_way, known, config.zone)
-        if where in running:
+        if where in running and not _has_ended(running[where][0], found.get(where, [])):
             _show_running(console, *running[where], config.zone)
 
 
@@ -96,6 +96,11 @@ def _running(store: Store, job: str) -> dict[Where, tuple[Standing, Stop | None]
         (it.scheduler, it.cluster, job): (it, stops.with_key(store, key))
         for key, it in watched.of_job(store, job)
     }
+
+
+def _has_ended(it: Standing, attempts: list[Story]) -> bool:
+    """The watch learns of that only at its next listing."""
+    return any(each.ending.ended_at > it.started_at for each in attempts)
 
 
 def _show_array(array_id: str, found: dict[Where, list[Story]], zone: tzinfo) -> None:

@@ -189,6 +189,11 @@ def decision_in_words(decision: Decision) -> str:
     return f"finishd {did} it{asked}{changed}."
 
 
+def tells_of_a_restart(note: str) -> bool:
+    """Of a note on a job, which holds `decision_in_words`."""
+    return "restarted it" in note
+
+
 def what_was_done(story: Story) -> str | None:
     """One or two sentences; None if nothing has been decided."""
     if waiting := story.waiting:

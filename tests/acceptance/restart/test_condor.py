@@ -195,4 +195,4 @@ def test_why_tells_the_owner_of_a_held_job_what_to_expect(pool):
     for job, expected in zip(jobs, (True, False), strict=True):
         wait_for_hold(pool, job)
         said = finishd("why", "--scheduler", "condor", job.id, env=pool.env).stdout
-        assert ("finishd will release it" in said) is expected, said
+        assert ("finishd may release it" in said) is expected, said
