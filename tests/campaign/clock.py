@@ -53,6 +53,11 @@ class Clock:
         draft.write_text(f"{self._offset_s:+}\n")
         draft.replace(self._file)
 
+    def jump(self, moment):
+        """`set`, and wait until the processes have seen it."""
+        self.set(moment)
+        time.sleep(2)
+
     @staticmethod
     def clean_up_after(pid):
         """libfaketime leaves these behind when its process is killed."""

@@ -123,10 +123,12 @@ def rotate_in_mid_record(world, rng):
     """Half of the time the clock jumps as well, which makes the piece look long abandoned."""
 
     def meanwhile():
-        world.clock.set(world.clock.now() + rng.choice([0, 3600]))
-        time.sleep(rng.uniform(0, 2.5))
+        if rng.random() < 0.5:
+            world.clock.jump(world.clock.now() + 3600)
+        time.sleep(rng.uniform(0, 1.5))
 
-    _rotate(lambda log: log.rename_in_mid_record(meanwhile), world, rng)
+    with world.steady_clock:
+        _rotate(lambda log: log.rename_in_mid_record(meanwhile), world, rng)
 
 
 def nul_hole(world, rng):
@@ -156,7 +158,7 @@ def _set_clock(world, moment, reached):
     # A jump past retention_days would rightly drop the notices that wait.
     with world.steady_clock, world.people.owing:
         world.wait_until(lambda: not world.people.untold(), "the owners' notices")
-        world.clock.set(moment)
+        world.clock.jump(moment)
 
     def shown():
         times = world.audit.last_verdict_at.values()
