@@ -29,6 +29,11 @@ class Wait(Attempt, frozen=True, kw_only=True):
     def start_at(self) -> float:
         return self.until if self.released_at is None else max(self.released_at, self.not_before)
 
+    @property
+    def is_told(self) -> bool:
+        """Until then the job keeps the start time that it had, which may be far away."""
+        return self.told == self.start_at
+
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
     """A canary is a wave of one."""

@@ -80,6 +80,8 @@ def judge_wave(
             take_back=[each.wait for each in reruns if not each.begun],
             forget=done,
         )
+    if not all(each.begun or each.wait.is_told for each in reruns):
+        return None  # A large wave takes the scheduler a while, and none of it may be forgotten.
     jobs = [each.live for each in begun if each.live]
     if any(each.live and not each.judged and _awaits_verdict(each.live, now) for each in begun):
         return None

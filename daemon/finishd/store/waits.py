@@ -37,10 +37,6 @@ def find(store: Store, attempt_id: str) -> Wait | None:
     return _DECODER.decode(row[0]) if row else None
 
 
-def is_real(store: Store, attempt_id: str) -> bool:
-    return (wait := find(store, attempt_id)) is not None and not wait.dry
-
-
 def real(store: Store) -> list[Wait]:
     """Those that are no dry run, oldest first. Released ones stay until their trial is over."""
     found = store.db.execute("SELECT body FROM waits WHERE NOT dry")

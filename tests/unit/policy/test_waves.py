@@ -36,7 +36,8 @@ def wait(job_id, **fields):
 
 
 def rerun(job_id=0, *, failed_alike=False, **job):
-    return waves.Rerun(wait(job_id), live(**job), job.get("phase") != "pending", failed_alike)
+    told = wait(job_id, released_at=T, told=T)
+    return waves.Rerun(told, live(**job), job.get("phase") != "pending", failed_alike)
 
 
 WAITING = [wait(number) for number in range(1, 100)]
@@ -85,6 +86,15 @@ def test_a_rerun_that_is_known_to_have_died_of_something_else_holds_up_no_wave()
     assert waves.judge_wave(CANARY_OUT, OUTAGE, WAITING, [failed, done], T + 23) is None
     reruns = [failed._replace(judged=True), done]
     assert len(waves.judge_wave(CANARY_OUT, OUTAGE, WAITING, reruns, T + 23).release) == 4
+
+
+def test_no_job_is_forgotten_before_the_scheduler_has_been_told_to_let_it_go():
+    done = rerun(1, state=State.COMPLETED, started_at=at(21), ended_at=at(22))
+    queues = rerun(2, phase=Phase.PENDING)
+    parked = queues._replace(wait=replace(queues.wait, told=T + 9999))
+    for after_s in (99, 9000):
+        assert waves.judge_wave(CANARY_OUT, OUTAGE, [], [done, parked], T + after_s) is None
+    assert len(waves.judge_wave(CANARY_OUT, OUTAGE, [], [done, queues], T + 99).forget) == 2
 
 
 def test_a_wave_stops_when_the_fault_returns():

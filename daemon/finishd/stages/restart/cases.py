@@ -67,7 +67,7 @@ class Cases:
                 refusal = screen(verdict, self._policy, datetime.now(UTC))
                 if not refusal and not control.reaches(verdict.cluster):
                     refusal = _out_of_reach(verdict)
-                if not refusal and not waits.is_real(self._store, verdict.attempt_id):
+                if not refusal and not plans.find(self._store, verdict.attempt_id):
                     refusal = self.decider.confirm(verdict, live, same)
                     if live and not refusal:
                         refusal = refuse_successors(control.successors(live))

@@ -114,7 +114,7 @@ class Waiting:
             for wait in others:
                 group = wait.scheduler, wait.cluster, wait.user, wait.array_id, wait.incident_id
                 if wait.released_at is not None:
-                    if wait.told == wait.start_at:
+                    if wait.is_told:
                         waits.drop(self._store, [wait.attempt_id])
                     continue
                 overdue = wait.until <= now
@@ -183,7 +183,7 @@ class Waiting:
 
     def tell(self, deadline: float) -> None:
         """Give each job the start time that its wait has now."""
-        untold = [each for each in waits.real(self._store) if each.told != each.start_at]
+        untold = [each for each in waits.real(self._store) if not each.is_told]
         down = set()
         # Holding a job back is more urgent than letting one go.
         for wait in sorted(untold, key=lambda each: each.released_at is not None):

@@ -10,6 +10,7 @@ from finishd.model.verdict import Cause
 from finishd.policy import outage, waves
 from finishd.stages import subscriptions
 from finishd.stages.incidents.stage import IncidentStage
+from finishd.stages.restart import stage as loop
 from finishd.stages.restart import waiting
 from finishd.store import brakes, incidents, waits
 from finishd.store.database import Store
@@ -120,6 +121,29 @@ def test_a_canary_that_dies_of_its_own_bug_is_followed_by_another_once_it_is_jud
     site.until(lambda: len(site.requeued()) == 2)
 
 
+def test_a_last_wave_that_is_let_go_slowly_leaves_no_job_behind(site, monkeypatch):
+    monkeypatch.setattr(waves, "_SETTLE_S", (0, 0))
+    monkeypatch.setattr(waves, "_CALM", Backoff(0.1, 0.1))
+    failed, tell = victims(9), waiting.Waiting._set_start
+
+    def slowly(*args):
+        time.sleep(0.1)
+        return tell(*args)
+
+    monkeypatch.setattr(waiting.Waiting, "_set_start", slowly)
+    monkeypatch.setattr(loop, "_SHARE_OF_A_STEP_S", 0.05)
+    site.lsf.know(failed)
+    site.give(*(verdict(Cause.FILESYSTEM, each) for each in failed))
+
+    def all_run():
+        site.incidents.step()
+        site.loop.step()
+        site.lsf.know([each for each in failed if each.job_id in site.requeued()], stat="RUN")
+        return len(site.requeued()) == len(failed)
+
+    labs.wait_until(all_run, 30)
+
+
 def test_in_a_dry_run_an_outage_holds_nothing_and_closes_by_itself(site, monkeypatch):
     site.set(mode="dry-run")
     monkeypatch.setattr(outage, "_QUIET_S", (0, 0))
@@ -193,6 +217,7 @@ def test_retry_lets_a_waiting_job_go(site):
     assert site.retry("103") == {"103": ("restarted", "retry")}
     site.settle()
     assert (site.requeued(), site.waiting()) == (["103"], {"outage": 8})
+    site.until(lambda: site.retry("103", "--dry-run")["103"][0] == "would_restart")
 
 
 @pytest.mark.parametrize(
