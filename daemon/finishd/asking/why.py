@@ -16,7 +16,7 @@ from finishd.model.answer import Answer
 from finishd.model.ending import Scheduler
 from finishd.model.groups import in_order
 from finishd.model.job_words import Word
-from finishd.model.live import Phase
+from finishd.model.live import Obstacle, Phase
 from finishd.model.masking import masked
 from finishd.model.story import Story
 from finishd.model.verdict import Action, Cause, DecidedBy, Verdict
@@ -180,7 +180,9 @@ def _answer(
 def _left_to_finishd(verdict: Verdict, known: Known) -> Verdict:
     """An owner who followed the usual advice while finishd waits would run the job twice."""
     live = known.live
-    if not (live and live.consent and verdict.action is Action.RESTART) or live.obstacle:
+    if not (live and live.consent and verdict.action is Action.RESTART):
+        return verdict
+    if live.obstacle not in (None, Obstacle.NOT_HELD):
         return verdict
     if known.running and known.running.stall not in (None, Word.OFF, Word.UNCLEAR):
         said = "It has opted in, so finishd may stop and restart it."

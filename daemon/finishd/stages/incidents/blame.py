@@ -25,16 +25,13 @@ def blame(store: Store, incident: Incident, victims: Sequence[Ended], now: datet
     """
     verdicts = list(filter(None, (first_verdict(store, each) for each in victims)))
     examples = {each.user: each for each in incident.examples}
-    for verdict in verdicts:
+    sure = {each.attempt_id for each in victims if incident.likeness in (None, likeness(each))}
+    for verdict in sorted(verdicts, key=lambda each: each.attempt_id not in sure):
         if len(examples) < _EXAMPLES and verdict.user not in examples:
             examples[verdict.user] = Example.of(verdict)
     ends = [datetime.fromtimestamp(each.ended_at, UTC) for each in victims]
     # A failure that only might be the outage's must not keep it open.
-    clear = [
-        end
-        for each, end in zip(victims, ends, strict=True)
-        if incident.likeness in (None, likeness(each))
-    ]
+    clear = [end for each, end in zip(victims, ends, strict=True) if each.attempt_id in sure]
     spread = (node for each in victims for node in each.nodes) if incident.likeness else ()
     incident = replace(
         incident,

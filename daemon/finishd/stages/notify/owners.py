@@ -14,7 +14,7 @@ from finishd.model.groups import by_cause, id_ranges, in_order
 from finishd.model.notice import Notice, NoticeKind, Part
 from finishd.model.story import Story
 from finishd.model.verdict import Evidence, Verdict
-from finishd.model.words import cause_in_words, counted, how_it_ended, what_was_done
+from finishd.model.words import RESULTS, cause_in_words, counted, how_it_ended, what_was_done
 from finishd.schedulers import SCHEDULERS
 from finishd.stages.notify.matters import Failure, Matter, Stall
 from finishd.stages.notify.wording import (
@@ -164,7 +164,7 @@ def _of_failures(
     else:
         heading = {
             "gave_up": f"Gave up on job {ending.job_id}{name}: {cause}",
-            "restart": f"Job {ending.job_id}{name} failed and runs again: {cause}",
+            "restart": f"Job {ending.job_id}{name} failed{_and_then(example)}: {cause}",
         }.get(kind, f"Job {ending.job_id}{name} failed: {cause}")
         count = times[_job(example.story)]
         which = f"It has failed {count} times. Its last attempt" if count > 1 else "It"
@@ -188,32 +188,41 @@ def _of_failures(
     )
 
 
+def _and_then(failure: Failure) -> str:
+    if failure.completed_since:
+        return ", and has completed since"
+    return ", and so did its rerun" if failure.failed_since else " and runs again"
+
+
 def _advice(failure: Failure, verdict: Verdict) -> str:
     if not failure.runs_again:
         return verdict.advice
     return "See why the rerun failed." if failure.failed_since else "Nothing for now."
 
 
+def _what_finishd_did(failure: Failure) -> str | None:
+    done = what_was_done(replace(failure.story, outcome=None))
+    return done or ("finishd is about to restart it." if failure.planned else None)
+
+
 def _what_became(failure: Failure) -> str | None:
     """Of the job by now, which may be more than one rerun later."""
-    story = failure.story
-    if story.outcome and story.outcome.result is not Result.RECOVERED and not failure.failed_since:
-        if failure.completed_since:
-            return f"{what_was_done(replace(story, outcome=None))} It has completed since."
-        if story.outcome.result is Result.FAILED_AGAIN:
-            return what_was_done(replace(story, outcome=None))
-    return what_was_done(story) or ("finishd is about to restart it." if failure.planned else None)
+    if (outcome := failure.story.outcome) is None:
+        return None
+    if outcome.result is Result.RECOVERED or failure.failed_since:
+        return RESULTS[outcome.result]
+    if failure.completed_since:
+        return "It has completed since."
+    return None if outcome.result is Result.FAILED_AGAIN else RESULTS[outcome.result]
 
 
 def _done(alike: Sequence[Failure]) -> str | None:
-    said = Counter(map(_what_became, alike))
-    said.pop(None, None)
-    if len(alike) == 1 or not said:
-        return next(iter(said), None)
-    return " ".join(
-        f"{words} That holds for {'all' if count == len(alike) else format(count, ',')} of them."
-        for words, count in said.most_common(3)
-    )
+    sentences = []
+    for tell in (_what_finishd_did, _what_became):
+        for words, count in Counter(filter(None, map(tell, alike))).most_common(3):
+            share = "all" if count == len(alike) else format(count, ",")
+            sentences += [words] if len(alike) == 1 else [words, f"That holds for {share} of them."]
+    return " ".join(sentences) or None
 
 
 def _of_stalls(alike: Sequence[Stall], config: Config) -> Part:
