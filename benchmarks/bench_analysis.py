@@ -42,7 +42,7 @@ def run(scratch: Path) -> Iterator[Figure]:
     for number, log in enumerate(logs):
         size_mb = f"{0.9 + number / 1000:.3f}"
         subprocess.check_output([sys.executable, MAKE_LOG, size_mb, log])
-    yield from _against("Analyse 200 failed logs of 1 MB", logs, release, most=0.33)
+    yield from _against("Analyse 200 failed logs of 1 MB", logs, release, most=1 / 3)
 
 
 def _real_logs(release: Mapping[str, str]) -> Iterator[Figure]:
@@ -52,7 +52,7 @@ def _real_logs(release: Mapping[str, str]) -> Iterator[Figure]:
         return
     size_mb = sum(log.stat().st_size for log in logs) / 1e6
     yield from _against(
-        f"Analyse {len(logs)} real logs, {size_mb:.0f} MB", logs, release, most=0.33
+        f"Analyse {len(logs)} real logs, {size_mb:.0f} MB", logs, release, most=1 / 3
     )
 
 
@@ -77,7 +77,7 @@ def _against(
         baseline=released,
         baseline_name="the release",
     )
-    yield replace(figure, target=f"at most {most}", met=ours <= most * released)
+    yield replace(figure, target=f"at most {most:.3g}", met=ours <= most * released)
     yield replace(figure, work="The first run, which fills the cache", ours=first)
     yield replace(figure, work="With nowhere to keep a cache", ours=uncached)
 

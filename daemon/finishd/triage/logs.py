@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 
 import msgspec
@@ -16,8 +16,9 @@ from msgspec.structs import replace
 
 from finishd.model.verdict import Action, Cause, DecidedBy, Evidence, Progress, Verdict
 from finishd.triage.rules.rule import Role, Trait
+from finishd.triage.scan.chunks import Chunk
 from finishd.triage.scan.markers import Marker
-from finishd.triage.scan.scanner import Scanner
+from finishd.triage.scan.scanner import Line, Scanner
 from finishd.triage.scan.stream import Limits, Log, LogStream
 from finishd.triage.timeline.builder import Known, Timeline, TimelineBuilder
 from finishd.triage.timeline.cycles import Division
@@ -129,7 +130,7 @@ def _divide(
     scanner: Scanner, stream: LogStream, ways: list[Division[Cycle]], exclude_nvrx: bool
 ) -> Division[Cycle]:
     """The first way of dividing the log that gives several cycles. Only its end can tell which."""
-    scans = scanner.scan_all(stream)
+    scans: Iterator[tuple[Chunk, list[Line]]] = ((chunk, scanner.scan(chunk)) for chunk in stream)
     first = list(itertools.islice(scans, _CHUNKS_SEEN_WHOLE + 1))
     has_runs = any(Marker.RUN in line.markers for _, lines in first for line in lines)
     if len(first) <= _CHUNKS_SEEN_WHOLE and not has_runs:

@@ -3,7 +3,7 @@
 import bisect
 import itertools
 import re
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -30,7 +30,6 @@ _MARGIN = 400
 _LONG = 3 * _MARGIN
 # A line that is ruled out by its shape costs this much less than one that has to be read.
 _UNSUITED_PER_MISS = 10
-_CHUNKS_UNAIDED, _CHUNKS_AHEAD = 4, 1
 _CONTEXT_BYTES = 4096
 _ODD_LINES = 200
 _FATAL_TRAITS = frozenset({Trait.BUG, Trait.CRASH})
@@ -112,27 +111,6 @@ class Scanner:
         self._find_odd_lines(state, {index for index in flooded if self._role(index) in ERRORS})
         self._search.missed(state.misses)
         return [line for _, line in sorted(state.lines.items()) if line]
-
-    def scan_all(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, list[Line]]]:
-        """`scan` for each. Hyperscan works without the GIL, so a long log is scanned ahead."""
-        chunks = iter(chunks)
-        for chunk in itertools.islice(chunks, _CHUNKS_UNAIDED):
-            yield chunk, self.scan(chunk)
-        if (further := next(chunks, None)) is None:
-            return
-        from concurrent.futures import Future, ThreadPoolExecutor
-
-        ahead: deque[tuple[Chunk, Future[list[Line]]]] = deque()
-        depth = _CHUNKS_AHEAD
-        with ThreadPoolExecutor(1, "scan") as pool:
-            for chunk in itertools.chain([further], chunks):
-                ahead.append((chunk, pool.submit(self.scan, chunk)))
-                while len(ahead) > depth:
-                    oldest, scan = ahead.popleft()
-                    yield oldest, (lines := scan.result())
-                    # Each match needs the GIL, so in a flood threads only hinder each other.
-                    depth = 0 if len(lines) >= _FIRST_SYMPTOMS + _LAST else _CHUNKS_AHEAD
-            yield from ((chunk, scan.result()) for chunk, scan in ahead)
 
     def matching_rules(self, text: str) -> list[Rule]:
         """Every rule that matches a clean line, the one that gets it first."""
