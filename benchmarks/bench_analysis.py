@@ -89,7 +89,7 @@ def _training_log(log: Path, release: Mapping[str, str]) -> Iterator[Figure]:
     assert (verdict["rank"], verdict["suspect_nodes"]) == (truth["rank"], [truth["node"]]), verdict
     patterns = [f"-e{each}" for line in PATTERNS.strip().split("\n") for each in line.split("; ")]
     assert len(patterns) == 50
-    ours, ripgrep = _best([*ANALYZE, log], 3), _best(["rg", "-c", *patterns, log], 3)
+    ours, ripgrep = _quickest([*ANALYZE, log], ["rg", "-c", *patterns, log])
     yield from _against("Analyse a 500 MB training log", [log], release, most=1)
     log.unlink()
     yield Figure(
@@ -132,5 +132,7 @@ def _growth(work: str, log: Path, unit: bytes) -> Iterator[Figure]:
         )
 
 
-def _best(command: list[str | Path], times: int) -> Usage:
-    return min((run_timed(command, NO_CACHE) for _ in range(times)), key=lambda usage: usage.wall_s)
+def _quickest(*commands: list[str | Path]) -> list[Usage]:
+    """Of five runs of each. They take turns, so that a busy machine slows all."""
+    turns = [[run_timed(command, NO_CACHE) for command in commands] for _ in range(5)]
+    return [min(runs, key=lambda usage: usage.wall_s) for runs in zip(*turns, strict=True)]
