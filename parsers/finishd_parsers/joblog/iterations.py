@@ -13,6 +13,9 @@ from finishd_parsers.late import compile_late
 _NUMBER = r"(\d{1,15}(?:\.\d{0,20})?(?:e[+-]?\d{1,2})?)(?!\.?\d)"
 _FLAGS = re.IGNORECASE | re.ASCII
 
+IN_A_RECORD = r"(?i)elapsed time per iteration|step time ?:"
+"""Quick to seek, for finding the lines to give to `parse_iteration`."""
+
 # These four are sought in lower case, which is several times as fast as ignoring case.
 _POSITION = compile_late(r"iteration\s{1,20}(\d{1,15})\s{0,20}/\s{0,20}(\d{1,15})", re.ASCII)
 _ELAPSED = compile_late(rf"elapsed time per iteration \((ms|s)\):\s*{_NUMBER}", re.ASCII)

@@ -1,7 +1,10 @@
 """The shortcuts that make floods and long runs of progress cheap lose nothing."""
 
+import io
+
 import pytest
 
+from finishd.triage.logs import Log, analyze
 from finishd.triage.rules.literals import required_literals
 from finishd.triage.rules.load import load_rules
 from finishd.triage.scan import gate, search, steps
@@ -65,3 +68,21 @@ def test_one_place_is_enough_for_a_step_unless_its_line_is_read_in_parts(monkeyp
     short, long = b"step 1 loss=2.25 lr=0.125\n", b"step 2/9 " * 200 + b"\n"
     assert len(search.ends_by_line(short + b"other\n" + short)) == 2
     assert search.ends_by_line(short + long)[1:] == [len(short) + n for n in search.ends(long)]
+
+
+@pytest.mark.parametrize("bytes_before_compiling", [0, 10**9])
+def test_the_mean_is_of_the_last_hundred_records_whatever_stands_between_them(
+    monkeypatch, bytes_before_compiling
+):
+    monkeypatch.setattr(steps, "_BYTES_BEFORE_COMPILING", bytes_before_compiling)
+    lines = [
+        f"iteration {n}/900 | elapsed time per iteration (ms): {100 if n > 200 else 900}.0"
+        if n <= 250
+        else f"iteration {n}/900 | elapsed time per iteration (ms): 300.0"
+        for n in range(1, 301)
+    ]
+    bars = ["eval 3/10 [00:01<00:02]"] * 3
+    mixed = [part for n, line in enumerate(lines, 1) for part in (line, *bars * (n < 280))]
+    log = text(mixed, ECC)
+    verdict = analyze(Scanner(load_rules()), [Log(io.BytesIO(log))]).verdict
+    assert (verdict.progress.last_iteration, verdict.progress.mean_iteration_time_ms) == (300, 200)

@@ -14,7 +14,7 @@ from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.chunks import WHOLE_LINE_BYTES
 from finishd.triage.scan.database import EXACT, Database, compile_all, recall
 from finishd.triage.scan.matcher import Matcher
-from finishd_parsers.joblog.iterations import Iteration, parse_iteration
+from finishd_parsers.joblog.iterations import IN_A_RECORD, Iteration, parse_iteration
 from finishd_parsers.joblog.stamps import Stamp, parse_stamp
 
 # Python can search this much in the time that Hyperscan takes to compile.
@@ -105,6 +105,16 @@ class StepSearch:
             else:
                 ends += database.scan(data[low:start], low).get(0, [])
         return ends
+
+    def ends_of_records(self, data: bytes) -> list[int]:
+        """`ends` of Megatron's records alone, which is many times as quick in a long log."""
+        if self._database_for(data) is None:
+            return self.ends(data)
+        return self._records_database.scan(data).get(0, [])
+
+    @functools.cached_property
+    def _records_database(self) -> Database:
+        return Database({(IN_A_RECORD, EXACT): [0]})
 
     def _database_for(self, data: bytes) -> Database | None:
         self._bytes_until_compiling -= len(data)

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from finishd.model.verdict import Progress
@@ -19,6 +19,8 @@ _FOR_A_RHYTHM = 12
 _FIRST_WINDOW_BYTES, _LARGEST_WINDOW_BYTES = 4096, 16384
 _MOST_IN_VAIN = 300
 _COUNTERS = re.compile(r"(?<![\d.:])\d+(?![\d.:])")
+
+_Ends = Callable[[bytes], list[int]]
 
 
 class Span(NamedTuple):
@@ -65,12 +67,13 @@ class Steps:
             return
         found: list[tuple[Chunk, int, Step]] = []
         wanted = ENOUGH if counting else _FOR_A_RHYTHM
-        for each in itertools.chain.from_iterable(map(self._last_first, reversed(self._unread))):
-            found.append(each)
-            wanted = _RECENT if each[2].record else wanted
-            if len(found) >= wanted:
-                break
+        spans = list(reversed(self._unread))
         self._unread.clear()
+        found += itertools.islice(self._last_first(spans, self._search.ends_by_line), wanted)
+        if len(found) == wanted and any(step.record for *_, step in found):
+            # Records give the means, for which more are needed.
+            further = self._last_first(_before(spans, *found[-1][:2]), self._search.ends_of_records)
+            found += itertools.islice((it for it in further if it[2].record), _RECENT - wanted)
         for _, _, step in reversed(found):
             self._add(step)
         if found:
@@ -105,12 +108,15 @@ class Steps:
         if step.number is not None and (step.record or not self.iterations):
             self.last_number, self.last_overall = step.number, overall
 
-    def _last_first(self, span: Span) -> Iterator[tuple[Chunk, int, Step]]:
+    def _last_first(self, spans: list[Span], ends_in: _Ends) -> Iterator[tuple[Chunk, int, Step]]:
+        return itertools.chain.from_iterable(self._steps_of(span, ends_in) for span in spans)
+
+    def _steps_of(self, span: Span, ends_in: _Ends) -> Iterator[tuple[Chunk, int, Step]]:
         chunk, first, before = span
         size, in_vain, read = _FIRST_WINDOW_BYTES, 0, self._search.read
         while before > first and in_vain < _MOST_IN_VAIN:
             low = max(chunk.data.rfind(b"\n", first, max(before - size, first)) + 1, first)
-            for end in reversed(self._search.ends_by_line(chunk.data[low:before])):
+            for end in reversed(ends_in(chunk.data[low:before])):
                 if low + end <= before and in_vain < _MOST_IN_VAIN:
                     before, line_end = chunk.bounds(low + end - 1)
                     if step := read(chunk.text(before, line_end)):
@@ -118,6 +124,13 @@ class Steps:
                     else:
                         in_vain += 1
             before, size = min(before, low), min(2 * size, _LARGEST_WINDOW_BYTES)
+
+
+def _before(spans: list[Span], chunk: Chunk, position: int) -> list[Span]:
+    """What is left of `spans`, which are last first, before a place in one of them."""
+    last = max(n for n, each in enumerate(spans) if each.chunk is chunk)
+    own = (each for each in spans if each.chunk is chunk and each.start < position)
+    return [*(each._replace(end=min(each.end, position)) for each in own), *spans[last + 1 :]]
 
 
 def times_ms(steps: Sequence[Step]) -> list[float]:
