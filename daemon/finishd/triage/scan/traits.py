@@ -1,5 +1,6 @@
 """What the vocabulary makes of a line: a quotation or a complaint, how severe, and its traits."""
 
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -10,7 +11,6 @@ from finishd.triage.rules.rule import Role, Rule, Trait
 from finishd.triage.rules.vocabulary import TERMS
 from finishd.triage.scan.prefixes import without_prefix
 
-_EXCEPTION = TERMS["severity.exception"]
 _PREFIX_CHARS = 80
 _ABOVE_BYTES = 1500
 
@@ -21,6 +21,12 @@ class Severity(StrEnum):
     PLAIN = auto()
     MILD = auto()
     """A warning, or an error that was retried, handled or ignored."""
+
+
+@functools.lru_cache(maxsize=256)
+def _exception_in(line: str) -> re.Match[str] | None:
+    """Several questions about a line begin with this one."""
+    return TERMS["severity.exception"].search(line)
 
 
 def is_quoted(line: str, at: int) -> bool:
@@ -36,7 +42,7 @@ def is_quoted(line: str, at: int) -> bool:
 
 def is_uncaught(line: str) -> bool:
     """Whether an exception starts the line, as it does at the end of a traceback."""
-    exception = _EXCEPTION.search(line)
+    exception = _exception_in(line)
     return exception is not None and " " not in without_prefix(line[: exception.start()]).lstrip()
 
 
@@ -52,12 +58,12 @@ def failure_in(line: str) -> re.Match[str] | None:
 
 def complaint_in(line: str) -> re.Match[str] | None:
     """The words by which a line says that something went wrong."""
-    return TERMS["complaint.any"].search(line) or _EXCEPTION.search(line)
+    return TERMS["complaint.any"].search(line) or _exception_in(line)
 
 
 def severity_of(line: str, at: int) -> Severity:
     """`at` is where the matched words end: a warning's label comes before."""
-    exception = _EXCEPTION.search(line)
+    exception = _exception_in(line)
     if TERMS["severity.warning"].search(line, 0, min(at, exception.start()) if exception else at):
         return Severity.MILD
     if exception and is_uncaught(line):  # Its message may say anything.
@@ -108,7 +114,7 @@ _SHOWN: dict[Trait, Callable[[Traits], bool]] = {
         _is_vague_network(t.rule) and t.says("lost_peer") and not t.says("network")
     ),
     Trait.SETUP: lambda t: t.says("setup"),
-    Trait.EXCEPTION: lambda t: _EXCEPTION.is_in(t.line),
+    Trait.EXCEPTION: lambda t: _exception_in(t.line) is not None,
     Trait.UNCAUGHT: lambda t: t.says("uncaught", 0, _PREFIX_CHARS),
     Trait.PROBE: lambda t: t.says("probe"),
     Trait.HEADER: lambda t: (

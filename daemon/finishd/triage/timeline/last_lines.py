@@ -21,8 +21,8 @@ class LastLines:
         chunk, start, end = span
         spans = self._spans
         if spans and spans[-1].chunk is chunk and start - spans[-1].end <= 1:
-            start = spans.pop().start
-        spans.append(Span(chunk, start, end))
+            span = Span(chunk, spans.pop().start, end)
+        spans.append(span)
         if len(spans) > 2 and spans[-2].chunk is not chunk:
             while len({id(each.chunk) for each in spans}) > 2:
                 spans.popleft()
